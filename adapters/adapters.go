@@ -1,0 +1,117 @@
+// Package adapters is the contract between Ferry and a broker.
+//
+// An adapter moves bytes and keeps connections alive. It knows nothing of
+// retry policy, dedupe or handlers, so that those are written once. Each
+// adapter is made from a config.Config and is then addressed by the logical
+// names in it. Package adaptertest checks the obligations stated here.
+package adapters
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/ferry/ferry/message"
+)
+
+// A Broker is a connection to one broker. It is safe for concurrent use, it
+// connects on first need and reconnects by itself, and no error that it
+// returns or logs holds a secret.
+type Broker interface {
+	// Check reports, without any I/O, every setting that this broker cannot
+	// honour, each as a *config.Problem.
+	Check() error
+
+	// Subscribe joins the named subscription's group. The context bounds the
+	// call alone. A message that is sent once it returns reaches the group.
+	Subscribe(ctx context.Context, subscription string) (Source, error)
+
+	// Send stores a batch, and sets each element's Err: nil only if the broker
+	// confirmed that very message as durable and routed. It returns by the time
+	// ctx ends, and does not touch the batch afterwards.
+	//
+	// Confirmed messages with one key and destination are stored in batch
+	// order, wherever the broker keeps order. Many goroutines may each send one
+	// message at once, so an adapter lets concurrent calls share round trips.
+	Send(ctx context.Context, batch []Outgoing)
+
+	// Close ends every connection by the time ctx ends. The caller closes its
+	// sources first. Later sends are refused, and a second Close does nothing.
+	Close(ctx context.Context) error
+}
+
+// A Provisioner is a [Broker] whose topics and queues must exist before use.
+type Provisioner interface {
+	// Provision connects, and makes all that the config's topics and
+	// subscriptions need; under topology: verify it changes nothing and names
+	// all that is missing. From then on, what is published is kept for each of
+	// the config's groups. Many processes may call it at once. A broker that is
+	// unreachable or refuses the credentials fails it within seconds.
+	Provision(ctx context.Context) error
+}
+
+// A Browser is a [Broker] that can show dead letters.
+type Browser interface {
+	// DeadLetters yields the letters that the subscription's group held when the
+	// call began, with zero receipts. However often it is called and wherever
+	// the caller stops, it consumes nothing and hides nothing from the next
+	// call. An error is the last thing yielded.
+	DeadLetters(ctx context.Context, subscription string) iter.Seq2[Delivery, error]
+}
+
+// A Route is a kind of destination.
+type Route uint8
+
+// The routes of an [Outgoing].
+const (
+	ToTopic       Route = iota // every group that reads Message.Topic
+	ToGroup                    // the subscription's group alone: a retry or a replay
+	ToDeadLetters              // the dead letters of the subscription's group
+)
+
+// An Outgoing is a message to send.
+type Outgoing struct {
+	// Message's ID, Type, Key, Body, Headers and Time come back exactly in a
+	// [Delivery]. The broker's own timestamp is the time of sending, so that a
+	// copy lives as long as a new message would.
+	Message message.Message
+
+	// State is opaque text that comes back in [Delivery.State].
+	State []byte
+
+	Route Route
+
+	// Subscription names the group of [ToGroup] and [ToDeadLetters].
+	Subscription string
+
+	// Delay is how long a message [ToGroup] should stay away. The adapter uses
+	// the step that fits best, so the message may come back sooner, and the
+	// caller sends it round again. A short delay never queues behind a long one.
+	Delay time.Duration
+
+	// Bare asks that nothing be added to a dead letter that has no room: ID,
+	// Type, Time and State may be left out. Whatever a group can receive fits
+	// its dead letters this way.
+	Bare bool
+
+	// Err is the result. Unless it wraps [ErrRefused] the outcome is unknown.
+	Err error
+}
+
+var (
+	// ErrRefused marks a message that the broker certainly does not have.
+	ErrRefused = errors.New("not sent")
+
+	// ErrTooLarge marks a refusal for size, and wraps [ErrRefused]. A message
+	// [ToTopic] is too large unless its copies would have room for their state.
+	ErrTooLarge error = tooLarge{}
+
+	// ErrPartial ends a listing that the broker could not complete.
+	ErrPartial = errors.New("the listing is partial")
+)
+
+type tooLarge struct{}
+
+func (tooLarge) Error() string { return "message too large" }
+func (tooLarge) Unwrap() error { return ErrRefused }

@@ -1,0 +1,84 @@
+package adapters
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/message"
+)
+
+// A Source is one member of a group. It delivers the group's topics and what
+// was sent [ToGroup]; a backlog in the one does not hold up the other.
+//
+// It polls, renews, commits and reconnects by itself, whether or not anyone
+// calls Receive, and reads ahead by no more than the subscription's buffer.
+// One goroutine calls Receive; the other methods may be called beside it.
+// Every delivery is passed to Ack or Release at most once.
+type Source interface {
+	// Receive waits for at least one delivery, and then fills batch with those
+	// at hand, stopping once their sizes add up to maxBytes or more. An outage
+	// is not an error: any error but that of ctx means the source is finished.
+	//
+	// Under ordering: strict, one key's messages come in publish order, to one
+	// member at a time, and those that are out together share a lease.
+	Receive(ctx context.Context, batch []Delivery, maxBytes int) (int, error)
+
+	// Ack settles deliveries for good, in any order. It may commit later, and
+	// repeats a failed commit by itself, so an error is only for the log. A
+	// receipt whose lease was lost is ignored. The slice stays the caller's.
+	Ack(ctx context.Context, receipts []Receipt) error
+
+	// Release gives deliveries up unfinished, because their lease was recalled
+	// or the source is about to close. The group gets them again, at the latest
+	// once the lease or the source has ended.
+	Release(ctx context.Context, receipts []Receipt) error
+
+	// Pause stops or resumes fetching without leaving the group. What has been
+	// delivered stays held. It does not block.
+	Pause(paused bool)
+
+	// Health is nil unless the source is cut off or failing to settle.
+	Health() error
+
+	// Close commits what was acked, gives back the rest and leaves the group,
+	// all by the time ctx ends. It fails if an ack may not have been stored.
+	Close(ctx context.Context) error
+}
+
+// A Delivery is a message that a [Source] holds for its caller.
+type Delivery struct {
+	// Message is the caller's to keep. Its Topic is the logical name, or empty
+	// for what was not read from a topic. Its Origin is where this very delivery
+	// was read. Its Headers hold no ferry-* names. For a message from another
+	// client, ID is empty unless that client set Ferry's header, and Time is
+	// the broker's timestamp if there is one.
+	Message message.Message
+
+	// State is what [Outgoing.State] was, or nil.
+	State []byte
+
+	// ForeignID stands in for an empty Message.ID: an id that is the same on
+	// every redelivery and that no other event has. It may be empty.
+	ForeignID string
+
+	// First is true if the broker vouches that nobody has had this delivery
+	// before. A broker whose Origin tells any two messages apart need not say.
+	First bool
+
+	Receipt Receipt
+}
+
+// Size is what a delivery counts for against a buffer's bytes.
+func (d *Delivery) Size() int {
+	m := &d.Message
+	n := len(m.ID) + len(m.Type) + len(m.Key) + len(m.Body) + len(d.State)
+	for _, h := range m.Headers {
+		n += len(h.Key) + len(h.Value)
+	}
+	return n
+}
+
+// A Receipt names a delivery within its lease, so a stale one is harmless.
+type Receipt struct {
+	Lease *Lease
+	Tag   uint64 // the adapter's own: an offset, a delivery tag, an index
+}

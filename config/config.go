@@ -1,0 +1,99 @@
+// Package config holds a service's settings as plain data.
+//
+// [Load] reads them from a YAML file, or a program fills in a [Config] itself.
+// A zero field means its default.
+package config
+
+import "time"
+
+// Config is one broker, and the topics and subscriptions that a service uses.
+type Config struct {
+	// Broker is kafka://h1:9092,h2:9092, amqp://user:password@host/vhost (amqps
+	// for TLS), sqs://region, local://path or memory://. It is required.
+	Broker string `yaml:"broker"`
+
+	Idempotency Idempotency `yaml:"idempotency"`
+
+	// Policy is reserved for the path of a platform team's policy file. No
+	// policy is enforced yet, so naming one is refused.
+	Policy string `yaml:"policy"`
+
+	// Topology says whether Ferry makes what is missing. Default: create.
+	Topology Topology `yaml:"topology"`
+
+	// Topics are keyed by logical name. A topic that is not listed has the
+	// defaults.
+	Topics map[string]Topic `yaml:"topics"`
+
+	// Subscriptions are keyed by the name that a handler is registered under.
+	Subscriptions map[string]Subscription `yaml:"subscriptions"`
+
+	// Each broker reads its own block and ignores the others.
+	Kafka    Kafka    `yaml:"kafka"`
+	RabbitMQ RabbitMQ `yaml:"rabbitmq"`
+	SQS      SQS      `yaml:"sqs"`
+
+	source *source
+}
+
+// Topology says who makes topics, queues, bindings and tables.
+type Topology string
+
+// The values of [Topology].
+const (
+	TopologyCreate Topology = "create" // make what is missing
+	TopologyVerify Topology = "verify" // touch nothing, and name what is missing
+)
+
+// Idempotency sets up the dedupe table.
+type Idempotency struct {
+	// Store is postgres://…, sqlite://path, memory:// or none. A config with
+	// subscriptions must choose: running without dedupe is never implied.
+	Store string `yaml:"store"`
+
+	// Retention is how long a done key is remembered. A duplicate that comes
+	// later runs again. Default: 7 days.
+	Retention time.Duration `yaml:"retention"`
+
+	// Lease is how long a silent process keeps its claims. Its messages wait
+	// that long after a crash, and a pause or a store outage that lasts longer
+	// cancels running handlers. Default: 30s.
+	Lease time.Duration `yaml:"lease"`
+}
+
+// A Topic is somewhere to publish.
+type Topic struct {
+	// Name is the broker's name for it. Default: the logical name.
+	Name string `yaml:"name"`
+
+	// Partitions is used when Ferry creates a Kafka topic, and caps the members
+	// of a group that get work. Default: 6.
+	Partitions int `yaml:"partitions"`
+
+	// Ordered makes the broker keep each key's order, which strict
+	// subscriptions need. On SQS it means a FIFO queue.
+	Ordered bool `yaml:"ordered"`
+
+	Kafka    KafkaTopic    `yaml:"kafka"`
+	RabbitMQ RabbitMQTopic `yaml:"rabbitmq"`
+	SQS      SQSTopic      `yaml:"sqs"`
+}
+
+// TLS secures the connection to a broker. Setting any field turns it on.
+type TLS struct {
+	// Enabled asks for TLS with the system's roots and no client certificate.
+	Enabled bool `yaml:"enabled"`
+
+	// CAFile holds the PEM roots to trust instead of the system's.
+	CAFile string `yaml:"ca_file"`
+
+	// CertFile and KeyFile hold a PEM client certificate, for mutual TLS.
+	CertFile string `yaml:"cert_file"`
+	KeyFile  string `yaml:"key_file"`
+
+	// ServerName is the name to expect in the certificate. Default: the host.
+	ServerName string `yaml:"server_name"`
+}
+
+// Size is a number of bytes. In a file it carries a unit, such as 64MiB.
+type Size int

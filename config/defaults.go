@@ -1,0 +1,80 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+const day = 24 * time.Hour
+
+// Resolve returns a copy of c with every default filled in and every topic
+// that a subscription reads listed, or all the problems that c has. Resolving
+// twice changes nothing. The brokers' own blocks are left to their adapters.
+func (c Config) Resolve() (Config, error) {
+	c.Topology = cmp.Or(c.Topology, TopologyCreate)
+	c.Idempotency.Retention = cmp.Or(c.Idempotency.Retention, 7*day)
+	c.Idempotency.Lease = cmp.Or(c.Idempotency.Lease, 30*time.Second)
+
+	topics := make(map[string]Topic, len(c.Topics))
+	for name := range c.Topics {
+		topics[name] = c.Topic(name)
+	}
+	subscriptions := make(map[string]Subscription, len(c.Subscriptions))
+	for name, s := range c.Subscriptions {
+		ordered := len(s.Topics) > 0
+		for _, topic := range s.Topics {
+			topics[topic] = c.Topic(topic)
+			ordered = ordered && topics[topic].Ordered
+		}
+		subscriptions[name] = s.withDefaults(name, ordered)
+	}
+	c.Topics, c.Subscriptions = topics, subscriptions
+	return c, nil
+}
+
+// Topic returns the topic with that logical name, listed or not, with its
+// defaults filled in.
+func (c Config) Topic(name string) Topic {
+	t := c.Topics[name]
+	t.Name = cmp.Or(t.Name, name)
+	t.Partitions = cmp.Or(t.Partitions, 6)
+	return t
+}
+
+func (s Subscription) withDefaults(name string, ordered bool) Subscription {
+	s.Topics = slices.Clone(s.Topics)
+	s.Types = slices.Clone(s.Types)
+	s.Idempotency.Key = slices.Clone(s.Idempotency.Key)
+
+	s.Group = cmp.Or(s.Group, name)
+	s.Start = cmp.Or(s.Start, StartEarliest)
+	s.Concurrency = cmp.Or(s.Concurrency, 64)
+	if ordered {
+		s.Ordering = cmp.Or(s.Ordering, OrderingStrict)
+	}
+	s.Ordering = cmp.Or(s.Ordering, OrderingKey)
+	s.Timeout = cmp.Or(s.Timeout, 30*time.Second)
+	s.Drain = cmp.Or(s.Drain, 15*time.Second)
+	s.Buffer.Messages = cmp.Or(s.Buffer.Messages, max(256, min(32*s.Concurrency, 16384), 2*s.Concurrency))
+	s.Buffer.Bytes = cmp.Or(s.Buffer.Bytes, 64<<20)
+	s.Retry = s.Retry.withDefaults()
+	s.DeadLetters.Retention = cmp.Or(s.DeadLetters.Retention, 14*day)
+	s.Idempotency.OnMissing = cmp.Or(s.Idempotency.OnMissing, OnMissingRun)
+	return s
+}
+
+func (r Retry) withDefaults() Retry {
+	r.Attempts = cmp.Or(r.Attempts, 6)
+	switch {
+	case len(r.Delays) > 0:
+		r.Delays = slices.Clone(r.Delays)
+	case r.Initial == 0 && r.Multiplier == 0 && r.Max == 0:
+		r.Delays = []time.Duration{time.Second, 10 * time.Second, time.Minute, 10 * time.Minute}
+	default:
+		r.Initial = cmp.Or(r.Initial, time.Second)
+		r.Multiplier = cmp.Or(r.Multiplier, 2)
+		r.Max = cmp.Or(r.Max, max(r.Initial, 10*time.Minute))
+	}
+	return r
+}

@@ -1,0 +1,132 @@
+package config
+
+import "time"
+
+// A Subscription is a group reading topics with one handler.
+type Subscription struct {
+	// Group is the broker's name for it. Each group gets every message, and its
+	// members compete. Default: the subscription's name.
+	Group string `yaml:"group"`
+
+	// Topics are logical names. At least one is required.
+	Topics []string `yaml:"topics"`
+
+	// Types keeps only the messages whose Type matches one of these patterns of
+	// dot-separated words, where * is one word and # is any number of them.
+	// Default: every message.
+	Types []string `yaml:"types"`
+
+	// Start is where a new Kafka group begins. Default: earliest.
+	Start Start `yaml:"start"`
+
+	// Concurrency is the most handler calls at once. Default: 64.
+	Concurrency int `yaml:"concurrency"`
+
+	// Ordering defaults to strict if every topic is ordered, and otherwise key.
+	Ordering Ordering `yaml:"ordering"`
+
+	// Timeout bounds one attempt. Default: 30s.
+	Timeout time.Duration `yaml:"timeout"`
+
+	// Drain is how long running handlers get at shutdown before their contexts
+	// are cancelled. Default: 15s.
+	Drain time.Duration `yaml:"drain"`
+
+	Buffer      Buffer      `yaml:"buffer"`
+	Retry       Retry       `yaml:"retry"`
+	DeadLetters DeadLetters `yaml:"dead_letters"`
+	Idempotency KeyRule     `yaml:"idempotency"`
+
+	Kafka    KafkaSubscription    `yaml:"kafka"`
+	RabbitMQ RabbitMQSubscription `yaml:"rabbitmq"`
+	SQS      SQSSubscription      `yaml:"sqs"`
+}
+
+// Start is where a group with no position begins to read a log.
+type Start string
+
+// The values of [Start].
+const (
+	StartEarliest  Start = "earliest"  // the oldest retained message
+	StartLatest    Start = "latest"    // what is published from now on
+	StartCommitted Start = "committed" // refuse to start without a position
+)
+
+// Ordering says which messages may run beside each other.
+type Ordering string
+
+// The values of [Ordering].
+const (
+	// OrderingNone lets anything run beside anything.
+	OrderingNone Ordering = "none"
+
+	// OrderingKey runs a key's messages one at a time in arrival order, within
+	// one process. A retry steps aside, so later messages overtake it.
+	OrderingKey Ordering = "key"
+
+	// OrderingStrict completes a key's messages in publish order, across
+	// retries, processes and crashes. A failing message holds up its key.
+	OrderingStrict Ordering = "strict"
+)
+
+// Buffer bounds the messages that a subscription holds in memory. A slow key
+// holds up others once its messages fill the buffer; a large buffer keeps work
+// from the group's other members on RabbitMQ and SQS.
+type Buffer struct {
+	// Messages defaults to 32 times the concurrency, kept between 256 and 16,384
+	// but never below twice the concurrency.
+	Messages int `yaml:"messages"`
+
+	// Bytes counts keys, bodies and headers. Default: 64MiB.
+	Bytes Size `yaml:"bytes"`
+}
+
+// Retry is the schedule of a failing message: either a list of Delays, or an
+// exponential series from Initial, Multiplier and Max.
+type Retry struct {
+	// Attempts counts the first run too, so 1 means no retry. Default: 6.
+	Attempts int `yaml:"attempts"`
+
+	// Delays follow the first failure, the second and so on; the last one
+	// repeats. Default: 1s, 10s, 1m, 10m.
+	Delays []time.Duration `yaml:"delays"`
+
+	// Setting any of these chooses the series. Defaults: 1s, 2 and 10m.
+	Initial    time.Duration `yaml:"initial"`
+	Multiplier float64       `yaml:"multiplier"`
+	Max        time.Duration `yaml:"max"`
+}
+
+// DeadLetters sets how a group's dead letters are kept.
+type DeadLetters struct {
+	// Retention is the least time that the broker keeps one. Default: 14 days.
+	Retention time.Duration `yaml:"retention"`
+}
+
+// A KeyRule says what makes two messages duplicates.
+type KeyRule struct {
+	// Key lists the parts of the key, all of which must be present.
+	// Default: the message's ID.
+	Key []KeyPart `yaml:"key"`
+
+	// OnMissing is what becomes of a message with no key. Default: run.
+	OnMissing OnMissing `yaml:"on_missing"`
+}
+
+// A KeyPart names one value in a message. Exactly one field is set.
+type KeyPart struct {
+	// Header is a header's name.
+	Header string `yaml:"header"`
+
+	// JSON is an RFC 6901 pointer to a string, number or boolean in the body.
+	JSON string `yaml:"json"`
+}
+
+// OnMissing is what becomes of a message that has no idempotency key.
+type OnMissing string
+
+// The values of [OnMissing].
+const (
+	OnMissingRun        OnMissing = "run"         // run it without dedupe
+	OnMissingDeadLetter OnMissing = "dead_letter" // dead-letter it unrun
+)

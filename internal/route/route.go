@@ -1,0 +1,48 @@
+// Package route names a group's private destinations, and fits a delay to the
+// fixed steps that they offer.
+package route
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ferry/ferry/config"
+)
+
+// Steps returns the group's delay steps, shortest first. They do not depend on
+// its retry schedule, so a change of schedule strands nothing.
+func Steps(config.Subscription) []time.Duration {
+	return []time.Duration{time.Second, 10 * time.Second, time.Minute, 10 * time.Minute, time.Hour}
+}
+
+// Fit returns the longest step that overshoots delay by no more than a
+// twentieth or a quarter second. Zero means that none does, and the message
+// goes straight to [Replay].
+func Fit(s config.Subscription, delay time.Duration) time.Duration {
+	limit := delay + max(delay/20, 250*time.Millisecond)
+	var best time.Duration
+	for _, step := range Steps(s) {
+		if step <= limit {
+			best = step
+		}
+	}
+	return best
+}
+
+// Delay names the topic or queue in which the group's messages wait for step.
+func Delay(s config.Subscription, step time.Duration) string {
+	switch {
+	case step%time.Hour == 0:
+		return fmt.Sprintf("%s.retry.%dh", s.Group, step/time.Hour)
+	case step%time.Minute == 0:
+		return fmt.Sprintf("%s.retry.%dm", s.Group, step/time.Minute)
+	default:
+		return fmt.Sprintf("%s.retry.%ds", s.Group, step/time.Second)
+	}
+}
+
+// Replay names the group's private way in, which delivers without delay.
+func Replay(s config.Subscription) string { return s.Group + ".replay" }
+
+// DeadLetters names the group's dead-letter topic or queue.
+func DeadLetters(s config.Subscription) string { return s.Group + ".dlq" }

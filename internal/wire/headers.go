@@ -1,0 +1,173 @@
+// Package wire is the one owner of the ferry-* headers. docs/wire-format.md
+// describes them; what a release wrote, every later one must read.
+package wire
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/message"
+)
+
+const (
+	prefix = "ferry-"
+
+	versionHeader = "ferry-v"
+	idHeader      = "ferry-id"
+	typeHeader    = "ferry-type"
+	timeHeader    = "ferry-time"
+	stateHeader   = "ferry-state"
+	keyHeader     = "ferry-key"
+	packedHeader  = "ferry-headers"
+	bodyHeader    = "ferry-body"
+)
+
+// MaxState caps a copy's state, and Headroom is what a published message must
+// leave free below its broker's limit for its copies to carry that much.
+const (
+	MaxState = 8 << 10
+	Headroom = MaxState + 2<<10
+)
+
+var version = []byte("1")
+
+// Reserved reports whether a header's name is Ferry's.
+func Reserved(name string) bool { return strings.HasPrefix(name, prefix) }
+
+// Stamp appends the headers that carry the format's version, the message's ID,
+// Type and Time, and the state: at most five. Their values are text that every
+// broker takes, and are read-only.
+func Stamp(dst message.Headers, m *message.Message, state []byte) message.Headers {
+	dst = append(dst, message.Header{Key: versionHeader, Value: version})
+	if m.ID != "" {
+		dst = append(dst, message.Header{Key: idHeader, Value: escape([]byte(m.ID))})
+	}
+	if m.Type != "" {
+		dst = append(dst, message.Header{Key: typeHeader, Value: escape([]byte(m.Type))})
+	}
+	if !m.Time.IsZero() {
+		at := m.Time.UTC().AppendFormat(make([]byte, 0, len(time.RFC3339Nano)), time.RFC3339Nano)
+		dst = append(dst, message.Header{Key: timeHeader, Value: at})
+	}
+	if len(state) > 0 {
+		dst = append(dst, message.Header{Key: stateHeader, Value: escape(state)})
+	}
+	return dst
+}
+
+// Key returns the header for a key that is not nil, on a broker without keys.
+func Key(key []byte) message.Header { return message.Header{Key: keyHeader, Value: escape(key)} }
+
+// Pack returns one text header that holds those that a broker cannot carry as
+// they are. All the repeats of a name must be packed, or none.
+func Pack(headers message.Headers) message.Header {
+	pairs := make([][2]*string, len(headers))
+	for i, h := range headers {
+		pairs[i][0] = new(string(escape([]byte(h.Key))))
+		if h.Value != nil {
+			pairs[i][1] = new(string(escape(h.Value)))
+		}
+	}
+	var packed bytes.Buffer
+	encoder := json.NewEncoder(&packed)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(pairs) // strings always encode
+	return message.Header{Key: packedHeader, Value: bytes.TrimSpace(packed.Bytes())}
+}
+
+// EscapeBody returns a body as text that is never empty, with the header that
+// undoes it. Under the header of a nil body, an empty one will do as well.
+func EscapeBody(body []byte) ([]byte, message.Header) {
+	switch {
+	case body == nil:
+		return []byte(placeholder), message.Header{Key: bodyHeader, Value: []byte("nil")}
+	case len(body) == 0:
+		return []byte(placeholder), message.Header{Key: bodyHeader, Value: []byte("empty")}
+	default:
+		return base64.StdEncoding.AppendEncode(nil, body), message.Header{Key: bodyHeader, Value: []byte("base64")}
+	}
+}
+
+const placeholder = "-"
+
+// Decode undoes all of the above in place, on a message whose fields hold what
+// the broker gave, and returns the state. It leaves no reserved header. One
+// that it cannot read changes nothing else, so any message can be delivered.
+func Decode(m *message.Message) (state []byte) {
+	var packed, body []byte
+	own := m.Headers[:0]
+	for _, h := range m.Headers {
+		if !Reserved(h.Key) {
+			own = append(own, h)
+			continue
+		}
+		switch h.Key {
+		case idHeader:
+			m.ID = string(unescape(h.Value))
+		case typeHeader:
+			m.Type = string(unescape(h.Value))
+		case timeHeader:
+			var at time.Time
+			if at.UnmarshalText(h.Value) == nil {
+				m.Time = at
+			}
+		case stateHeader:
+			state = unescape(h.Value)
+		case keyHeader:
+			m.Key = unescape(h.Value)
+		case packedHeader:
+			packed = h.Value
+		case bodyHeader:
+			body = h.Value
+		}
+	}
+	if packed != nil {
+		own = unpack(own, packed)
+	}
+	if m.Headers = slices.Clip(own); len(own) == 0 {
+		m.Headers = nil
+	}
+	if body != nil {
+		m.Body = unescapeBody(m.Body, string(body))
+	}
+	return state
+}
+
+func unpack(dst message.Headers, packed []byte) message.Headers {
+	var pairs [][2]*string
+	if json.Unmarshal(packed, &pairs) != nil {
+		return dst
+	}
+	for _, pair := range pairs {
+		if pair[0] == nil {
+			continue
+		}
+		h := message.Header{Key: string(unescape([]byte(*pair[0])))}
+		if pair[1] != nil {
+			h.Value = unescape([]byte(*pair[1]))
+		}
+		if !Reserved(h.Key) {
+			dst = append(dst, h)
+		}
+	}
+	return dst
+}
+
+func unescapeBody(body []byte, how string) []byte {
+	blank := len(body) == 0 || string(body) == placeholder
+	switch {
+	case how == "nil" && blank:
+		return nil
+	case how == "empty" && blank:
+		return []byte{}
+	case how == "base64":
+		if decoded, err := base64.StdEncoding.AppendDecode([]byte{}, body); err == nil {
+			return decoded
+		}
+	}
+	return body
+}

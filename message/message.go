@@ -1,0 +1,75 @@
+// Package message is Ferry's vocabulary: a [Message], and the [Handler] that
+// takes one. It depends on the standard library alone.
+package message
+
+import "time"
+
+// A Message is one event. Its ID, Type, Key, Body, Headers, Time and Origin
+// are the same on every attempt and in its dead letter.
+//
+// To a handler the bytes are read-only, and it may keep them.
+type Message struct {
+	// ID names the event, not the entity that the event is about: two messages
+	// with one ID are duplicates. Publishing fills an empty ID with a UUIDv7.
+	// A message from another client gets the id that it came with, if any.
+	ID string
+
+	// Topic is the logical name, as in code and in the config's topics.
+	Topic string
+
+	// Type says what happened, such as "order.placed". It is the routing key on
+	// RabbitMQ and a header elsewhere.
+	Type string
+
+	// Key names the entity. Messages with one key run one at a time, and those
+	// with a nil or empty key run in parallel.
+	Key []byte
+
+	Body []byte
+
+	// Headers are the user's own. Names that begin with "ferry-" are reserved:
+	// publishing refuses them, and a handler never finds them here.
+	Headers Headers
+
+	// Time is when the event happened. If zero, it is the time of publishing.
+	Time time.Time
+
+	// Attempt is 1 on the first run. Publishing ignores it.
+	Attempt int
+
+	// Origin is where the group first read the message. Publishing ignores it.
+	Origin Origin
+}
+
+// An Origin is a place in a broker. A field that the broker lacks is zero.
+type Origin struct {
+	// Topic is the broker's name for the topic, exchange or queue.
+	Topic string `json:"topic"`
+
+	// Partition and Offset are the position in a log.
+	Partition int32 `json:"partition"`
+	Offset    int64 `json:"offset"`
+
+	// ID is the broker's own id for the message.
+	ID string `json:"id,omitempty"`
+}
+
+// A Header is a name and its bytes. A nil Value and an empty one stay apart.
+type Header struct {
+	Key   string
+	Value []byte
+}
+
+// Headers may repeat a name. Repeats keep their order on every broker; the
+// order between different names is not kept.
+type Headers []Header
+
+// Get returns the last value under key, and whether there is one.
+func (h Headers) Get(key string) ([]byte, bool) {
+	for i := len(h) - 1; i >= 0; i-- {
+		if h[i].Key == key {
+			return h[i].Value, true
+		}
+	}
+	return nil, false
+}

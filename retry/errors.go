@@ -1,0 +1,39 @@
+// Package retry holds the schedule of a failing message, and the errors with
+// which a handler steers it.
+package retry
+
+import (
+	"errors"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+// Permanent marks err as one that no retry can mend: the message goes to the
+// dead letters at once. The mark survives wrapping, and is the same as that of
+// backoff.Permanent. Permanent(nil) is nil.
+func Permanent(err error) error { return backoff.Permanent(err) }
+
+// IsPermanent reports whether err, or an error that it wraps, is permanent.
+func IsPermanent(err error) bool {
+	var permanent *backoff.PermanentError
+	return errors.As(err, &permanent)
+}
+
+// After asks for the next attempt after d instead of the schedule's delay, as
+// a Retry-After header would. The attempt still counts, and d is cut to
+// [MaxDelay]. After(d, nil) is nil.
+func After(d time.Duration, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &afterError{delay: d, err: err}
+}
+
+type afterError struct {
+	delay time.Duration
+	err   error
+}
+
+func (e *afterError) Error() string { return e.err.Error() }
+func (e *afterError) Unwrap() error { return e.err }
