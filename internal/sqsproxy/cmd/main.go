@@ -1,0 +1,28 @@
+// Command sqsproxy serves a sqsproxy.Proxy on loopback, for scripts/brokers.
+package main
+
+import (
+	"flag"
+	"log"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/ferry/ferry/internal/sqsproxy"
+)
+
+func main() {
+	listen := flag.String("listen", "", "loopback `host:port` to serve on")
+	upstream := flag.String("upstream", "", "`URL` of the stand-in")
+	flag.Parse()
+
+	if host, _, _ := net.SplitHostPort(*listen); !sqsproxy.IsLoopback(host) {
+		log.Fatalf("sqsproxy: -listen %q is not a loopback host:port", *listen)
+	}
+	proxy, err := sqsproxy.New(*upstream)
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := &http.Server{Addr: *listen, Handler: proxy, ReadHeaderTimeout: time.Minute}
+	log.Fatal(server.ListenAndServe())
+}
