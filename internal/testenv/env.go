@@ -8,12 +8,13 @@ package testenv
 import (
 	"crypto/rand"
 	"fmt"
-	"net/netip"
 	"net/url"
 	"os"
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/ferry/ferry/internal/sqsproxy"
 )
 
 // The account on Kafka's SASL listener, RabbitMQ and PostgreSQL.
@@ -114,8 +115,7 @@ func checkLoopback(broker string) error {
 	if err != nil {
 		return err
 	}
-	host := endpoint.Hostname()
-	if addr, _ := netip.ParseAddr(host); !addr.IsLoopback() && host != "localhost" {
+	if !sqsproxy.IsLoopback(endpoint.Hostname()) {
 		return fmt.Errorf("the endpoint %q is not on loopback", endpoints[0])
 	}
 	return nil
