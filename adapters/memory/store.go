@@ -1,0 +1,147 @@
+package memory
+
+import (
+	"container/heap"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/embedded"
+)
+
+// A store is what brokers share. One lock guards it, its brokers and their
+// sources.
+type store struct {
+	mu     sync.Mutex
+	topics map[string]*topic
+	groups map[string]*group
+	offset int64 // of the last record
+	copies arena
+	block  []node
+	free   *node
+}
+
+type topic struct {
+	readers []reader
+	unread  []record // published while it had no readers
+}
+
+type reader struct {
+	group *group
+	queue *queue
+}
+
+type group struct {
+	queues  map[string]*queue // by topic
+	private queue
+	delayed schedule
+	dead    []record
+	members []*source
+}
+
+func newStore() *store {
+	return &store{topics: map[string]*topic{}, groups: map[string]*group{}}
+}
+
+func (s *store) has(n embedded.Need) bool {
+	if n.Group == "" {
+		return s.topics[n.Topic] != nil
+	}
+	g := s.groups[n.Group]
+	return g != nil && (n.Topic == "" || g.queues[n.Topic] != nil)
+}
+
+// declare makes what is missing. The groups of one call arrive together, so
+// each of them gets what its topics have kept.
+func (s *store) declare(needs []embedded.Need) {
+	var read []*topic
+	for _, n := range needs {
+		switch {
+		case s.has(n):
+		case n.Group == "":
+			s.topics[n.Topic] = &topic{}
+		case n.Topic == "":
+			s.groups[n.Group] = &group{queues: map[string]*queue{}}
+		default:
+			t, g, q := s.topics[n.Topic], s.groups[n.Group], &queue{}
+			g.queues[n.Topic] = q
+			t.readers = append(t.readers, reader{g, q})
+			for i := range t.unread {
+				q.fresh.push(s.node(&t.unread[i], q))
+			}
+			read = append(read, t)
+		}
+	}
+	for _, t := range read {
+		t.unread = nil
+	}
+}
+
+// put stores a message for the named topic or group, which exists.
+func (s *store) put(name string, out *adapters.Outgoing, now time.Time) {
+	s.offset++
+	m := &out.Message
+	r := record{
+		offset: s.offset, id: m.ID, kind: m.Type, time: embedded.Time(m, now),
+		key: s.copies.copy(m.Key), body: s.copies.copy(m.Body),
+		state: s.copies.copy(embedded.State(out)), headers: s.copies.copyHeaders(m.Headers),
+	}
+	switch out.Route {
+	case adapters.ToTopic:
+		t := s.topics[name]
+		if len(t.readers) == 0 {
+			t.unread = append(t.unread, r)
+		}
+		for _, to := range t.readers {
+			to.queue.fresh.push(s.node(&r, to.queue))
+			to.group.wake()
+		}
+	case adapters.ToGroup:
+		g := s.groups[name]
+		n := s.node(&r, &g.private)
+		n.due = now.Add(max(out.Delay, 0))
+		heap.Push(&g.delayed, n)
+		g.wake()
+	case adapters.ToDeadLetters:
+		g := s.groups[name]
+		g.dead = append(g.dead, r)
+	}
+}
+
+func (s *store) node(r *record, q *queue) *node {
+	n := s.free
+	if n != nil {
+		s.free = n.next
+	} else {
+		n = &cut(&s.block, 1, 64)[0]
+	}
+	n.record, n.queue = *r, q
+	return n
+}
+
+func (s *store) recycle(n *node) {
+	*n = node{next: s.free}
+	s.free = n
+}
+
+// wake has every member look again.
+func (g *group) wake() {
+	for _, m := range g.members {
+		m.wake()
+	}
+}
+
+// ripen queues the delayed messages that are due, and returns how long it is
+// until the next, or 0 if there is none.
+func (g *group) ripen() time.Duration {
+	if len(g.delayed) == 0 {
+		return 0
+	}
+	for now := time.Now(); len(g.delayed) > 0; {
+		if wait := g.delayed[0].due.Sub(now); wait > 0 {
+			return wait
+		}
+		g.private.fresh.push(heap.Pop(&g.delayed).(*node))
+	}
+	return 0
+}

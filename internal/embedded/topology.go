@@ -1,0 +1,85 @@
+package embedded
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+// A Need is something that must exist, by the broker's names: a topic, a group
+// or, with both set, the group's queue on the topic.
+type Need struct{ Group, Topic string }
+
+// Needs lists all that a resolved config needs, in a fixed order in which a
+// queue follows its topic and its group.
+func Needs(cfg *config.Config) []Need {
+	var needs []Need
+	for _, name := range slices.Sorted(maps.Keys(cfg.Topics)) {
+		needs = append(needs, Need{Topic: cfg.Topic(name).Name})
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
+		needs = append(needs, Reads(cfg, cfg.Subscriptions[name])...)
+	}
+	return needs
+}
+
+// Reads lists a subscription's group, and then its queue on each of its topics.
+func Reads(cfg *config.Config, s config.Subscription) []Need {
+	needs := []Need{{Group: s.Group}}
+	for _, topic := range s.Topics {
+		needs = append(needs, Need{Group: s.Group, Topic: cfg.Topic(topic).Name})
+	}
+	return needs
+}
+
+// Destination returns what a message needs, given the name from [Admit].
+func Destination(route adapters.Route, name string) Need {
+	if route == adapters.ToTopic {
+		return Need{Topic: name}
+	}
+	return Need{Group: name}
+}
+
+// Missing is the error for a need that topology: verify forbids making.
+func (n Need) Missing() error {
+	what := fmt.Sprintf("group %q does not read topic %q", n.Group, n.Topic)
+	switch {
+	case n.Group == "":
+		what = fmt.Sprintf("topic %q does not exist", n.Topic)
+	case n.Topic == "":
+		what = fmt.Sprintf("group %q does not exist", n.Group)
+	}
+	return errors.New(what + ": open the broker once with topology: create")
+}
+
+// Verify names every need that is not met.
+func Verify(needs []Need, exists func(Need) bool) error {
+	var errs []error
+	for _, n := range needs {
+		if !exists(n) {
+			errs = append(errs, n.Missing())
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Check reports the names that an embedded broker could not tell apart.
+func Check(cfg *config.Config) error {
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
+		seen := map[string]string{}
+		for _, topic := range cfg.Subscriptions[name].Topics {
+			own := cfg.Topic(topic).Name
+			if other, ok := seen[own]; ok {
+				errs = append(errs, cfg.Problem("subscriptions."+name+".topics",
+					fmt.Sprintf("%s and %s are both the broker's topic %q: list it once", other, topic, own)))
+			}
+			seen[own] = topic
+		}
+	}
+	return errors.Join(errs...)
+}
