@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -12,6 +13,18 @@ const day = 24 * time.Hour
 // that a subscription reads listed, or all the problems that c has. Resolving
 // twice changes nothing. The brokers' own blocks are left to their adapters.
 func (c Config) Resolve() (Config, error) {
+	c = c.withDefaults()
+	// What is validated is the result, so that it passes a second time too.
+	if err := join("", c.validate()); err != nil {
+		return Config{}, err
+	}
+	return c, nil
+}
+
+func (c Config) withDefaults() Config {
+	if strings.EqualFold(strings.TrimSpace(c.Idempotency.Store), noStore) {
+		c.Idempotency.Store = noStore
+	}
 	c.Topology = cmp.Or(c.Topology, TopologyCreate)
 	c.Idempotency.Retention = cmp.Or(c.Idempotency.Retention, 7*day)
 	c.Idempotency.Lease = cmp.Or(c.Idempotency.Lease, 30*time.Second)
@@ -30,7 +43,7 @@ func (c Config) Resolve() (Config, error) {
 		subscriptions[name] = s.withDefaults(name, ordered)
 	}
 	c.Topics, c.Subscriptions = topics, subscriptions
-	return c, nil
+	return c
 }
 
 // Topic returns the topic with that logical name, listed or not, with its

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -29,14 +30,16 @@ func (p *Problem) Error() string {
 		b.WriteString(p.File + ": ")
 	}
 	if p.Key != "" {
-		b.WriteString(p.Key + ": ")
+		b.WriteString(printable(p.Key) + ": ")
 	}
 	return b.String() + p.Text
 }
 
 // Problem returns a [*Problem] with the setting at key, placed at its line or,
 // if the file leaves it out, at the line of the nearest block around it.
-func (c Config) Problem(key, text string) error {
+func (c Config) Problem(key, text string) error { return c.problem(key, text) }
+
+func (c Config) problem(key, text string) *Problem {
 	p := &Problem{Key: key, Text: text}
 	if c.source == nil {
 		return p
@@ -44,7 +47,17 @@ func (c Config) Problem(key, text string) error {
 	p.File = c.source.file
 	for key != "" && p.Line == 0 {
 		p.Line = c.source.lines[key]
-		key = key[:max(strings.LastIndexAny(key, ".["), 0)]
+		key = parent(key)
 	}
 	return p
+}
+
+func parent(key string) string { return key[:max(strings.LastIndexAny(key, ".["), 0)] }
+
+// printable escapes what would break a line or reach a terminal as a command.
+func printable(s string) string {
+	if quoted := strconv.Quote(s); strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) || r == '\uFFFD' }) {
+		return quoted[1 : len(quoted)-1]
+	}
+	return s
 }

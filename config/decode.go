@@ -1,0 +1,211 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/endpoint"
+)
+
+// A decoder fills a Config from a tree, by the fields' yaml tags.
+type decoder struct {
+	env      environment
+	inUse    string // the name of the broker's own blocks, if it has any
+	lines    map[string]int
+	failed   map[string]bool // the settings that could not be read
+	problems []*Problem
+}
+
+// A place is where a value stands.
+type place struct {
+	path   string
+	line   int
+	block  string // the broker's block that it is in, if any
+	zeroOK bool   // zero is not taken to mean the default
+}
+
+func (p place) child(e entry) place {
+	return place{path: child(p.path, e.key), line: e.line, block: p.block}
+}
+
+// brokerBlocks maps each scheme to the key of the blocks that it reads.
+var brokerBlocks = map[string]string{"kafka": "kafka", "amqp": "rabbitmq", "amqps": "rabbitmq", "sqs": "sqs"}
+
+func isBrokerBlock(key string) bool { return key == "kafka" || key == "rabbitmq" || key == "sqs" }
+
+// blockInUse ignores errors: they are reported when the broker is decoded.
+func blockInUse(root *node, env environment) string {
+	for _, e := range root.entries {
+		if e.key == "broker" {
+			url, _ := env.expand(e.value.text)
+			broker, _ := endpoint.Parse(url)
+			return brokerBlocks[broker.Scheme]
+		}
+	}
+	return ""
+}
+
+func (d *decoder) active(at place) bool { return at.block == "" || at.block == d.inUse }
+
+func (d *decoder) report(at place, text string) {
+	d.failed[at.path] = true
+	d.problems = append(d.problems, &Problem{Line: at.line, Key: at.path, Text: text})
+}
+
+// refuse reports a bad value, unless it is in another broker's block.
+func (d *decoder) refuse(at place, text string) {
+	if d.active(at) {
+		d.report(at, text)
+	}
+}
+
+// explains reports whether a validation problem at key would only follow from
+// one that is already reported there or around it.
+func (d *decoder) explains(key string) bool {
+	for ; key != ""; key = parent(key) {
+		if d.failed[key] {
+			return true
+		}
+	}
+	return d.failed[""]
+}
+
+func (d *decoder) decode(n *node, v reflect.Value, at place) {
+	if at.path != "" {
+		d.lines[at.path] = at.line
+	} else {
+		at.line = n.line
+	}
+	isBlock := v.Kind() == reflect.Struct || v.Kind() == reflect.Map
+	switch {
+	case n.kind == kindBroken:
+		d.failed[at.path] = true
+	case v.Kind() == reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		at.zeroOK = true
+		d.decode(n, v.Elem(), at)
+	case isBlock && n.kind == kindNull:
+	case isBlock && n.kind != kindBlock:
+		d.report(at, "needs "+describeBlock(v.Type())+", with a space after each colon")
+	case v.Kind() == reflect.Struct:
+		d.decodeStruct(n, v, at)
+	case v.Kind() == reflect.Map:
+		d.decodeMap(n, v, at)
+	case n.kind == kindNull:
+		d.refuse(at, "has no value: give one, in quotes if it is null or starts with #, or remove the key")
+	case v.Kind() == reflect.Slice:
+		d.decodeList(n, v, at)
+	case n.kind != kindScalar:
+		d.refuse(at, "needs a single value, not a list or a block: put text that starts with [ or { in quotes")
+	default:
+		d.decodeScalar(n.text, v, at)
+	}
+}
+
+func describeBlock(t reflect.Type) string {
+	if t.Kind() == reflect.Map {
+		return "a block of names, each with its settings indented below it"
+	}
+	keys := keysOf(t)
+	if len(keys) == 0 {
+		return "an empty block"
+	}
+	return "a block of keys such as " + list(keys[:min(len(keys), 3)], "or")
+}
+
+func (d *decoder) decodeStruct(n *node, v reflect.Value, at place) {
+	for _, e := range n.entries {
+		next := at.child(e)
+		field, ok := fieldByKey(v.Type(), e.key)
+		if !ok {
+			d.unknownKey(e, v.Type(), at)
+			continue
+		}
+		if at.block == "" && isBrokerBlock(e.key) {
+			next.block = e.key
+		}
+		d.decode(e.value, v.FieldByIndex(field.Index), next)
+	}
+}
+
+func (d *decoder) unknownKey(e entry, block reflect.Type, at place) {
+	// What follows a missing space or a wrong sign is a value, perhaps a secret.
+	if cut := strings.IndexAny(e.key, ":= "); cut >= 0 {
+		e.key = e.key[:cut] + "…"
+		d.report(at.child(e), "unknown key: write a setting as key: value, and join the words of a key with _")
+		return
+	}
+	meant, advice := adviseKey(e.key, block)
+	if meant != "" {
+		d.failed[child(at.path, meant)] = true
+	} else if e.value.anchored {
+		advice = "put the anchor on the first setting that uses it; " + advice
+	}
+	d.report(at.child(e), "unknown key: "+advice)
+}
+
+func (d *decoder) decodeMap(n *node, v reflect.Value, at place) {
+	v.Set(reflect.MakeMapWithSize(v.Type(), len(n.entries)))
+	for _, e := range n.entries {
+		if strings.Contains(e.key, "${") {
+			d.report(at.child(e), "variables are not expanded in keys: use a fixed name here, and the variable in name: or group:")
+		}
+		value := reflect.New(v.Type().Elem()).Elem()
+		d.decode(e.value, value, at.child(e))
+		v.SetMapIndex(reflect.ValueOf(e.key).Convert(v.Type().Key()), value)
+	}
+}
+
+func (d *decoder) decodeList(n *node, v reflect.Value, at place) {
+	items := n.items
+	if n.kind != kindList {
+		items = []*node{n}
+		if text, _ := d.env.expand(n.text); strings.ContainsAny(text, ",;") {
+			d.refuse(at, "is one value, but looks like several: write a list as [a, b]")
+			return
+		}
+	}
+	if len(items) == 0 {
+		d.refuse(at, "is an empty list: give it an entry, or remove the key")
+		return
+	}
+	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
+	for i, item := range items {
+		d.decode(item, v.Index(i), place{path: index(at.path, i), line: item.line, block: at.block, zeroOK: true})
+	}
+}
+
+// mayBeEmpty lists the text settings, outside the brokers' blocks, for which
+// being empty is no silent default.
+var mayBeEmpty = []string{"broker", "idempotency.store", "policy"}
+
+func (d *decoder) decodeScalar(text string, v reflect.Value, at place) {
+	origin := ""
+	if d.active(at) {
+		expanded, err := d.env.expand(text)
+		if err != nil {
+			d.report(at, err.Error())
+			return
+		}
+		if expanded != text {
+			origin = " (after its variables were expanded)"
+		}
+		text = expanded
+	}
+	if err := setScalar(v, text); err != nil {
+		d.refuse(at, err.Error()+origin)
+		return
+	}
+	switch {
+	case !v.IsZero() || at.zeroOK || v.Kind() == reflect.Bool:
+	case v.Kind() != reflect.String:
+		advice := ""
+		if strings.HasSuffix(at.path, ".retry.attempts") {
+			advice = " (the first run counts, so 1 means no retry)"
+		}
+		d.refuse(at, "is zero"+origin+", which means neither off nor unlimited: give more"+advice+", or remove the key for the default")
+	case at.block == "" && !slices.Contains(mayBeEmpty, at.path):
+		d.refuse(at, "is empty"+origin+": give a value, or remove the key")
+	}
+}

@@ -1,0 +1,72 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// An environment looks variables up, as [os.LookupEnv] does.
+type environment func(name string) (string, bool)
+
+var (
+	// A default may itself hold references, two levels deep.
+	reference = regexp.MustCompile(`\$\{([A-Za-z_]\w*)(:-(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*\})*\})*)?\}`)
+	opening   = regexp.MustCompile(`\$\$\{|` + reference.String() + `|\$\{`)
+
+	errReference = errors.New("a ${ that begins no variable: write ${NAME} or ${NAME:-default}, or $${ for a literal ${")
+)
+
+// expand replaces the references in text. A variable's value is never expanded
+// in its turn.
+func (env environment) expand(text string) (string, error) {
+	var out strings.Builder
+	var unset []string
+	for {
+		m := opening.FindStringSubmatchIndex(text)
+		if m == nil {
+			break
+		}
+		out.WriteString(text[:m[0]])
+		switch match := text[m[0]:m[1]]; match {
+		case "$${":
+			out.WriteString("${")
+		case "${":
+			return "", errReference
+		default:
+			name := text[m[2]:m[3]]
+			value, set := env(name)
+			if hasDefault := m[4] >= 0; hasDefault && value == "" {
+				var err error
+				if value, err = env.expand(text[m[4]+len(":-") : m[5]]); err != nil {
+					return "", err
+				}
+			} else if !set {
+				unset = append(unset, name)
+			}
+			if out.WriteString(value); out.Len() > maxFile {
+				return "", errors.New("the variables expand to more than 1 MiB")
+			}
+		}
+		text = text[m[1]:]
+	}
+	switch len(unset) {
+	case 0:
+		return out.String() + text, nil
+	case 1:
+		return "", fmt.Errorf("the variable %s is not set: set it, or give a default as in ${%[1]s:-value}", unset[0])
+	}
+	return "", fmt.Errorf("the variables %s are not set: set them, or give defaults as in ${NAME:-value}", list(unset, "and"))
+}
+
+// YAML would take the punctuation of a reference inside [ ] or { } for its own.
+// While the file is parsed, Unicode's noncharacters stand in for it.
+var (
+	mask   = strings.NewReplacer("{", "\uFDD0", "}", "\uFDD1", "[", "\uFDD2", "]", "\uFDD3", ",", "\uFDD4", ":", "\uFDD5")
+	unmask = strings.NewReplacer("\uFDD0", "{", "\uFDD1", "}", "\uFDD2", "[", "\uFDD3", "]", "\uFDD4", ",", "\uFDD5", ":")
+)
+
+func isMask(r rune) bool { return r >= '\uFDD0' && r <= '\uFDD5' }
+
+func maskReferences(text string) string { return reference.ReplaceAllStringFunc(text, mask.Replace) }

@@ -1,0 +1,73 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+)
+
+// maxFile is the size of the largest file that Load reads.
+const maxFile = 1 << 20
+
+// Load reads a YAML file, expands its ${VAR} references and validates it. It
+// returns the config as written, without the defaults that [Config.Resolve]
+// fills in, or else every [*Problem] in order of line, joined with
+// [errors.Join]. A file that cannot be read gives the error of package os.
+//
+// Variables are expanded only in the blocks of the broker that the file names,
+// so choose the broker with a variable rather than by setting Broker afterwards.
+func Load(path string) (Config, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("read the config: %w", err)
+	}
+	return parse(path, data, os.LookupEnv)
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, maxFile+1))
+}
+
+func parse(file string, data []byte, env environment) (Config, error) {
+	root, problems := readTree(data)
+	if root == nil {
+		return Config{}, join(file, problems)
+	}
+	c := Config{source: &source{file: file, lines: map[string]int{}}}
+	d := decoder{env: env, lines: c.source.lines, inUse: blockInUse(root, env), failed: map[string]bool{}}
+	d.decode(root, reflect.ValueOf(&c).Elem(), place{})
+	problems = append(problems, d.problems...)
+
+	for _, p := range c.withDefaults().validate() {
+		if !d.explains(p.Key) {
+			problems = append(problems, p)
+		}
+	}
+	if len(problems) > 0 {
+		return Config{}, join(file, problems)
+	}
+	return c, nil
+}
+
+// join returns nil if there are no problems.
+func join(file string, problems []*Problem) error {
+	slices.SortStableFunc(problems, func(a, b *Problem) int {
+		return cmp.Or(cmp.Compare(a.Line, b.Line), strings.Compare(a.Key, b.Key))
+	})
+	errs := make([]error, len(problems))
+	for i, p := range problems {
+		p.File = cmp.Or(p.File, file)
+		errs[i] = p
+	}
+	return errors.Join(errs...)
+}

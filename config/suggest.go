@@ -1,0 +1,166 @@
+package config
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// keysOf returns a struct's yaml keys, in the order of its fields.
+func keysOf(t reflect.Type) []string {
+	var keys []string
+	for field := range t.Fields() {
+		if key := keyOf(field); key != "" {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func keyOf(field reflect.StructField) string {
+	key, _, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+	if key == "-" {
+		return ""
+	}
+	return key
+}
+
+func fieldByKey(t reflect.Type, key string) (reflect.StructField, bool) {
+	for field := range t.Fields() {
+		if key != "" && keyOf(field) == key {
+			return field, true
+		}
+	}
+	return reflect.StructField{}, false
+}
+
+// A setting is a key, and the block that it belongs in.
+type setting struct {
+	key    string
+	block  string         // a dotted path, with NAME for a topic or subscription
+	within []reflect.Type // that block and those around it
+}
+
+var allSettings = sync.OnceValue(func() []setting { return settingsOf(reflect.TypeFor[Config](), "", nil) })
+
+func settingsOf(t reflect.Type, path string, around []reflect.Type) []setting {
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice:
+		return settingsOf(t.Elem(), path, around)
+	case reflect.Map:
+		return settingsOf(t.Elem(), child(path, "NAME"), around)
+	case reflect.Struct:
+		var settings []setting
+		within := append(slices.Clone(around), t)
+		for field := range t.Fields() {
+			if key := keyOf(field); key != "" {
+				settings = append(settings, setting{key, path, within})
+				settings = append(settings, settingsOf(field.Type, child(path, key), within)...)
+			}
+		}
+		return settings
+	}
+	return nil
+}
+
+// adviseKey says what to do about a key that block lacks. It also returns the
+// key of that block that was probably meant, if there is one.
+func adviseKey(key string, block reflect.Type) (meant, advice string) {
+	keys := keysOf(block)
+	meant = nearest(key, keys)
+	homes := homesOf(key, block)
+	switch {
+	case meant != "" && homes != "":
+		return meant, "did you mean " + meant + "? " + key + " belongs " + homes
+	case meant != "":
+		return meant, "did you mean " + meant + "?"
+	case homes != "":
+		return "", "it belongs " + homes
+	}
+	var everywhere []string
+	for _, s := range allSettings() {
+		everywhere = append(everywhere, s.key)
+	}
+	if other := nearest(key, everywhere); other != "" {
+		return "", "did you mean " + other + ", which belongs " + homesOf(other, block) + "?"
+	}
+	if len(keys) == 0 {
+		return "", "this block takes no keys"
+	}
+	return "", "the keys here are " + list(keys, "and")
+}
+
+// homesOf names the blocks that have key: only those inside from, if any are.
+func homesOf(key string, from reflect.Type) string {
+	var all, inside []string
+	for _, s := range allSettings() {
+		if s.key != key {
+			continue
+		}
+		home := "in " + s.block
+		if s.block == "" {
+			home = "at the top level"
+		}
+		all = append(all, home)
+		if slices.Contains(s.within, from) {
+			inside = append(inside, home)
+		}
+	}
+	if len(inside) > 0 {
+		all = inside
+	}
+	return list(all, "or")
+}
+
+// nearest returns the choice that word is most likely a misspelling of, or "".
+func nearest(word string, choices []string) string {
+	fold := strings.NewReplacer("_", "", "-", "")
+	word = fold.Replace(strings.ToLower(word))
+	if len(word) > 40 {
+		return ""
+	}
+	best, least := "", len(word)+1
+	for _, choice := range choices {
+		folded := fold.Replace(choice)
+		d := distance(word, folded)
+		shorter := min(len(word), len(folded))
+		related := d <= (shorter+1)/3 || shorter >= 4 && (strings.Contains(word, folded) || strings.Contains(folded, word))
+		if related && (best == "" || d < least) {
+			best, least = choice, d
+		}
+	}
+	return best
+}
+
+// distance counts the insertions, deletions, changes and swaps from a to b.
+func distance(a, b string) int {
+	width := len(b) + 1
+	cost := make([]int, (len(a)+1)*width)
+	for i := range len(a) + 1 {
+		for j := range width {
+			at := i*width + j
+			switch {
+			case i == 0 || j == 0:
+				cost[at] = i + j
+			case a[i-1] == b[j-1]:
+				cost[at] = cost[at-width-1]
+			default:
+				cost[at] = 1 + min(cost[at-1], cost[at-width], cost[at-width-1])
+				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+					cost[at] = min(cost[at], 1+cost[at-2*width-2])
+				}
+			}
+		}
+	}
+	return cost[len(cost)-1]
+}
+
+// list joins words as a sentence would: a, b or c.
+func list(words []string, conjunction string) string {
+	if len(words) < 2 {
+		return strings.Join(words, "")
+	}
+	last := len(words) - 1
+	return strings.Join(words[:last], ", ") + " " + conjunction + " " + words[last]
+}

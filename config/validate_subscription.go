@@ -1,0 +1,101 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+	"time"
+)
+
+// maxDelay equals retry.MaxDelay, whose package imports this one.
+const maxDelay = 7 * day
+
+var jsonPointer = regexp.MustCompile(`^(/([^~/]|~[01])*)+$`)
+
+func (v *validator) subscription(key string, s Subscription) {
+	v.subscribedTopics(key, s)
+	for i, pattern := range s.Types {
+		v.typePattern(index(key+".types", i), pattern)
+	}
+	oneOf(v, key+".start", s.Start, StartEarliest, StartLatest, StartCommitted)
+	oneOf(v, key+".ordering", s.Ordering, OrderingNone, OrderingKey, OrderingStrict)
+	v.duration(key+".timeout", s.Timeout, time.Millisecond, 7*day)
+	v.duration(key+".drain", s.Drain, time.Millisecond, day)
+
+	// The buffer's default follows from the concurrency.
+	if v.number(key+".concurrency", s.Concurrency, 1, 100_000) &&
+		v.number(key+".buffer.messages", s.Buffer.Messages, 1, 10_000_000) && s.Buffer.Messages < s.Concurrency {
+		v.report(key+".buffer.messages", "is less than the concurrency (%d), which could never be reached: raise it, or lower the concurrency", s.Concurrency)
+	}
+	if bytes := int64(s.Buffer.Bytes); bytes < 1<<10 || bytes > 1<<40 {
+		v.report(key+".buffer.bytes", "must be from 1KiB to 1024GiB")
+	}
+
+	v.retry(key+".retry", s.Retry)
+	v.duration(key+".dead_letters.retention", s.DeadLetters.Retention, time.Minute, maxRetention)
+	for i, part := range s.Idempotency.Key {
+		v.keyPart(index(key+".idempotency.key", i), part)
+	}
+	oneOf(v, key+".idempotency.on_missing", s.Idempotency.OnMissing, OnMissingRun, OnMissingDeadLetter)
+}
+
+func (v *validator) subscribedTopics(key string, s Subscription) {
+	if len(s.Topics) == 0 {
+		v.report(key+".topics", "is required: list the topics to read, as in topics: [orders]")
+	}
+	seen := map[string]bool{}
+	for i, topic := range s.Topics {
+		at := index(key+".topics", i)
+		switch {
+		case !v.name(at, topic):
+		case seen[topic]:
+			v.report(at, "is listed twice: remove one")
+		case s.Ordering == OrderingStrict && !v.cfg.Topics[topic].Ordered:
+			v.report(key+".ordering", "strict needs an ordered topic: set topics.%s.ordered to true", topic)
+		}
+		seen[topic] = true
+	}
+}
+
+func (v *validator) typePattern(key, pattern string) {
+	if !v.name(key, pattern) {
+		return
+	}
+	for word := range strings.SplitSeq(pattern, ".") {
+		if len(word) > 1 && strings.ContainsAny(word, "*#") {
+			v.report(key, "a wildcard must be a whole word between dots: order.* matches one more word, and order.# any number")
+			return
+		}
+	}
+}
+
+func (v *validator) retry(key string, r Retry) {
+	v.number(key+".attempts", r.Attempts, 1, 1_000_000)
+	if len(r.Delays) > 0 {
+		if r.Initial != 0 || r.Multiplier != 0 || r.Max != 0 {
+			v.report(key+".delays", "cannot be mixed with initial, multiplier or max: keep the list or the series")
+		}
+		for i, delay := range r.Delays {
+			v.duration(index(key+".delays", i), delay, 0, maxDelay)
+		}
+		return
+	}
+	if inRange := r.Multiplier >= 1 && r.Multiplier <= 100; !inRange { // NaN too
+		v.report(key+".multiplier", "must be from 1 to 100")
+	}
+	// The default of max follows from initial.
+	if v.duration(key+".initial", r.Initial, time.Millisecond, maxDelay) &&
+		v.duration(key+".max", r.Max, time.Millisecond, maxDelay) && r.Max < r.Initial {
+		v.report(key+".max", "is less than initial (%s): raise it, or lower initial", formatDuration(r.Initial))
+	}
+}
+
+func (v *validator) keyPart(key string, part KeyPart) {
+	switch {
+	case (part.Header == "") == (part.JSON == ""):
+		v.report(key, "needs exactly one of header and json: write each part on its own, as in [{header: tenant}, {json: /id}]")
+	case part.Header != "":
+		v.name(key+".header", part.Header)
+	case !jsonPointer.MatchString(part.JSON):
+		v.report(key+".json", "needs a JSON pointer such as /order/id: begin each step with /, and write a ~ in a name as ~0 and a / as ~1")
+	}
+}
