@@ -1,7 +1,11 @@
 // Package adaptertest is the conformance suite for an adapters.Broker.
+//
+// It needs a real broker that nothing disturbs. It makes topics and groups whose
+// names begin with "ferrytest-", and leaves them there.
 package adaptertest
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/ferry/ferry/adapters"
@@ -22,7 +26,21 @@ type Harness struct {
 	OneGroup bool
 }
 
-// Run checks every rule of the contract, each in a subtest that names it.
+// Run checks every rule of the contract, each in a subtest that names it. The
+// rules of an optional interface that the adapter lacks are skipped.
+//
+// Subtests run side by side whatever the -parallel flag says, since they mostly
+// wait. So New is called concurrently, and must not call t.Parallel.
 func Run(t *testing.T, h Harness) {
 	t.Helper()
+	var running sync.WaitGroup
+	for _, s := range scenes {
+		cfg := s.config(h)
+		running.Go(func() {
+			for _, r := range s.rules {
+				t.Run(r.name, func(t *testing.T) { r.run(t, t, h, cfg) })
+			}
+		})
+	}
+	running.Wait()
 }
