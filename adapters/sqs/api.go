@@ -1,0 +1,209 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
+	"github.com/aws/aws-sdk-go-v2/service/sns"
+	snstypes "github.com/aws/aws-sdk-go-v2/service/sns/types"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+)
+
+// api holds the SDK's clients.
+type api struct {
+	sqs       *sqs.Client
+	sns       *sns.Client
+	closeIdle func()
+}
+
+func newAPI(ctx context.Context, a address, timeout time.Duration, configure func(*aws.Config)) (*api, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	cfg, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(a.region),
+		awsconfig.WithHTTPClient(awshttp.NewBuildableClient()), awsconfig.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, fmt.Errorf("reading the AWS SDK's settings: %w", err)
+	}
+	if a.endpoint != "" {
+		cfg.BaseEndpoint = &a.endpoint
+	}
+	c := &api{closeIdle: func() {}}
+	if base, ok := cfg.HTTPClient.(*awshttp.BuildableClient); ok {
+		// The SDK's own pool keeps 10 connections, and cannot be closed.
+		transport := base.GetTransport()
+		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 512, 256
+		c.closeIdle = transport.CloseIdleConnections
+		cfg.HTTPClient = &http.Client{
+			Transport:     transport,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
+	}
+	if configure != nil {
+		configure(&cfg)
+	}
+	if cfg.Credentials != nil && !aws.IsCredentialsProvider(cfg.Credentials, aws.AnonymousCredentials{}) {
+		cfg.Credentials = namedCredentials{cfg.Credentials}
+	}
+	// The SDK lets AWS_ENDPOINT_URL_SQS and the like override a config's endpoint.
+	endpoint := func(found **string) {
+		if a.endpoint != "" {
+			*found = cfg.BaseEndpoint
+		}
+	}
+	c.sqs = sqs.NewFromConfig(cfg, func(o *sqs.Options) { endpoint(&o.BaseEndpoint) })
+	c.sns = sns.NewFromConfig(cfg, func(o *sns.Options) { endpoint(&o.BaseEndpoint) })
+	return c, nil
+}
+
+// namedCredentials tells a failure to find credentials from a failure of SQS.
+type namedCredentials struct{ aws.CredentialsProvider }
+
+func (c namedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	found, err := c.CredentialsProvider.Retrieve(ctx)
+	if err == nil {
+		return found, nil
+	}
+	if _, ok := errors.AsType[*processcreds.ProviderError](err); ok {
+		err = errors.New("the profile's credential_process failed") // the SDK quotes its output
+	}
+	return found, &callError{cause: err, text: "no AWS credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, " +
+		"choose a profile, or give the process a role (" + firstLine(err.Error()) + ")"}
+}
+
+// A callError is an error of the SDK, made fit for a log.
+type callError struct {
+	text  string
+	cause error
+}
+
+func (e *callError) Error() string { return e.text }
+func (e *callError) Unwrap() error { return e.cause }
+
+// firstLine cuts a text short. Below its first line, AWS's answer to a bad
+// signature quotes the request's headers, with the session token.
+func firstLine(text string) string {
+	text, _, _ = strings.Cut(text, "\n")
+	return text
+}
+
+// call runs an operation of the SDK, its retries included, within a deadline.
+func call[In, Out, Option any](
+	ctx context.Context, timeout time.Duration,
+	operation func(context.Context, In, ...Option) (Out, error), in In, options ...Option,
+) (Out, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	out, err := operation(ctx, in, options...)
+	if err == nil {
+		return out, nil
+	}
+	if credentials, ok := errors.AsType[*callError](err); ok {
+		return out, credentials
+	}
+	text := err.Error()
+	if op, ok := errors.AsType[*smithy.OperationError](err); ok {
+		text = op.Err.Error()
+		if answer, ok := errors.AsType[smithy.APIError](err); ok {
+			text = answer.ErrorCode() + ": " + answer.ErrorMessage()
+		} else if network, ok := errors.AsType[*net.OpError](err); ok {
+			text = network.Error()
+		}
+		text = strings.ToLower(op.ServiceID) + ":" + op.OperationName + ": " + text
+	}
+	return out, &callError{text: firstLine(text), cause: err}
+}
+
+func errorCode(err error) string {
+	if answer, ok := errors.AsType[smithy.APIError](err); ok {
+		return answer.ErrorCode()
+	}
+	return ""
+}
+
+func isMissing(err error) bool {
+	_, queue := errors.AsType[*types.QueueDoesNotExist](err)
+	_, topic := errors.AsType[*snstypes.NotFoundException](err)
+	return queue || topic || strings.HasSuffix(errorCode(err), "NonExistentQueue")
+}
+
+func isDenied(err error) bool {
+	code := errorCode(err)
+	return strings.HasPrefix(code, "AccessDenied") || code == "AuthorizationError"
+}
+
+// An entryError is the failure of one entry in a batch that was answered.
+type entryError struct {
+	code, text  string
+	senderFault bool
+}
+
+func (e *entryError) Error() string { return e.code + ": " + firstLine(e.text) }
+
+// isFinal reports whether err is an entry's failure that a repeat cannot mend.
+func isFinal(err error) bool {
+	e, ok := errors.AsType[*entryError](err)
+	return ok && e.senderFault && !strings.Contains(e.code, "Throttl")
+}
+
+var errUnanswered = &entryError{code: "NoResult", text: "the answer to the batch left this entry out"}
+
+// results holds the outcome of each entry of a batch, by position.
+type results []error
+
+var entryIDs = [maxBatch]string{"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}
+
+// newResults fails every entry, so that only a success by name counts as one.
+func newResults(n int, err error) results {
+	if err == nil {
+		err = errUnanswered
+	}
+	r := make(results, n)
+	for i := range r {
+		r[i] = err
+	}
+	return r
+}
+
+func (r results) set(id *string, err error) {
+	for i := range r {
+		if entryIDs[i] == aws.ToString(id) {
+			r[i] = err
+		}
+	}
+}
+
+func (r results) fail(failed []types.BatchResultErrorEntry) {
+	for _, f := range failed {
+		r.set(f.Id, &entryError{aws.ToString(f.Code), aws.ToString(f.Message), f.SenderFault})
+	}
+}
+
+// A witness counts the requests of one call, the SDK's retries among them,
+// that may have taken effect. The last error alone cannot tell.
+type witness struct {
+	client  aws.HTTPClient
+	effects int
+}
+
+func (w *witness) Do(req *http.Request) (*http.Response, error) {
+	res, err := w.client.Do(req)
+	network, _ := errors.AsType[*net.OpError](err)
+	unsent := network != nil && network.Op == "dial"
+	refused := err == nil && res.StatusCode >= 400 && res.StatusCode < 500
+	if !unsent && !refused {
+		w.effects++
+	}
+	return res, err
+}

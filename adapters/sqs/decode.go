@@ -1,0 +1,112 @@
+package sqs
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+const (
+	sentAttribute  = types.MessageSystemAttributeNameSentTimestamp
+	groupAttribute = types.MessageSystemAttributeNameMessageGroupId
+)
+
+// decode makes a delivery of any message from a queue with that size limit.
+func decode(raw *types.Message, in input, limit int) adapters.Delivery {
+	d := verbatim(raw, in)
+	size := d.Size()
+	if in.envelope && !slices.ContainsFunc(d.Message.Headers, reserved) {
+		unwrap(&d)
+	}
+	d.State = wire.Decode(&d.Message)
+	keyFromGroup(&d.Message, raw, in)
+
+	// Another client's envelope or ferry-* attributes can hold what grows past
+	// the limit when Ferry encodes it. Such a message stays as it came, since it
+	// could otherwise never be dead-lettered. Nothing grows fourfold.
+	if size > limit/4 && bare(&d.Message, limit).size > limit {
+		d = verbatim(raw, in)
+		d.Message.Headers = slices.DeleteFunc(d.Message.Headers, reserved)
+		keyFromGroup(&d.Message, raw, in)
+	}
+	return d
+}
+
+func reserved(h message.Header) bool { return wire.Reserved(h.Key) }
+
+func verbatim(raw *types.Message, in input) adapters.Delivery {
+	id := aws.ToString(raw.MessageId)
+	m := message.Message{
+		Topic: in.logical, Body: []byte(aws.ToString(raw.Body)), Time: sentAt(raw),
+		Origin:  message.Origin{Topic: in.name, ID: id},
+		Headers: make(message.Headers, 0, len(raw.MessageAttributes)),
+	}
+	for name, a := range raw.MessageAttributes {
+		value := a.BinaryValue
+		if a.StringValue != nil {
+			value = []byte(*a.StringValue)
+		}
+		m.Headers = append(m.Headers, message.Header{Key: name, Value: value})
+	}
+	slices.SortFunc(m.Headers, byName)
+	return adapters.Delivery{Message: m, ForeignID: id}
+}
+
+// byName makes every delivery of a message, and so every copy, the same.
+func byName(a, b message.Header) int { return cmp.Compare(a.Key, b.Key) }
+
+func sentAt(raw *types.Message) time.Time {
+	ms, err := strconv.ParseInt(raw.Attributes[string(sentAttribute)], 10, 64)
+	if err != nil {
+		return time.Time{}
+	}
+	return time.UnixMilli(ms).UTC()
+}
+
+// keyFromGroup gives another client's FIFO message its group as a key. On a
+// standard queue a group names a tenant, which is no reason to run in turn.
+func keyFromGroup(m *message.Message, raw *types.Message, in input) {
+	group := raw.Attributes[string(groupAttribute)]
+	if m.Key == nil && group != "" && (in.letters || in.fifo()) && !strings.HasPrefix(group, keylessGroup) {
+		m.Key = []byte(group)
+	}
+}
+
+// unwrap replaces an SNS notification with the message inside it, and leaves
+// anything else as it is.
+func unwrap(d *adapters.Delivery) {
+	var e struct {
+		Type, MessageID, TopicARN, Timestamp string
+		Message                              *string
+		MessageAttributes                    map[string]struct{ Type, Value string }
+	}
+	if json.Unmarshal(d.Message.Body, &e) != nil || e.Type != "Notification" || e.MessageID == "" || e.TopicARN == "" || e.Message == nil {
+		return
+	}
+	m := &d.Message
+	d.ForeignID, m.Body = e.MessageID, []byte(*e.Message)
+	if at, err := time.Parse(time.RFC3339, e.Timestamp); err == nil {
+		m.Time = at
+	}
+	for name, a := range e.MessageAttributes {
+		value := []byte(a.Value)
+		if strings.HasPrefix(a.Type, binaryType) {
+			if decoded, err := base64.StdEncoding.DecodeString(a.Value); err == nil {
+				value = decoded
+			}
+		}
+		m.Headers = append(m.Headers, message.Header{Key: name, Value: value})
+	}
+	slices.SortStableFunc(m.Headers, byName)
+}

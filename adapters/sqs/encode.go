@@ -1,0 +1,178 @@
+package sqs
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+// Message group ids that are not a key itself. Changing either would move keys
+// to other groups, and break their order across a release.
+const (
+	hashedGroup  = "ferry-sha256-"
+	keylessGroup = "ferry-none-"
+)
+
+var stringType, binaryType = "String", "Binary"
+
+// A parcel is a message as SQS and SNS take it. It shares no memory with the
+// message that it was made from.
+type parcel struct {
+	body       string
+	attributes map[string]types.MessageAttributeValue
+	size       int // as AWS counts it
+
+	group, dedupe string
+	delay         int32
+}
+
+// encode makes a parcel for a queue or topic whose messages have that limit.
+func encode(o *adapters.Outgoing, fifo bool, limit int) (parcel, error) {
+	m := &o.Message
+	var p parcel
+	if o.Bare && o.Route == adapters.ToDeadLetters {
+		p = bare(m, limit)
+	} else {
+		p = pack(m, wire.Stamp(make(message.Headers, 0, maxAttributes), m, o.State))
+	}
+	size := p.size
+	switch o.Route {
+	case adapters.ToTopic:
+		limit = max(limit-wire.Headroom, 0)
+		if len(p.attributes) == maxAttributes {
+			// On a copy the state takes an attribute, and the headers that it
+			// displaces may grow as they are packed.
+			size = max(size, pack(m, wire.Stamp(nil, m, []byte("-"))).size)
+		}
+	case adapters.ToGroup:
+		p.delay = seconds(min(max(o.Delay, 0), maxDelay) + overshoot)
+	}
+	if size > limit {
+		return parcel{}, fmt.Errorf("%w: it takes %d bytes once encoded, and %d fit", adapters.ErrTooLarge, size, limit)
+	}
+	if fifo {
+		// Never the message's own id: SQS would swallow a second send of it.
+		p.dedupe = rand.Text()
+		if p.group = keylessGroup + p.dedupe; len(m.Key) > 0 {
+			p.group = groupID(m.Key)
+		}
+	}
+	return p, nil
+}
+
+// bare adds nothing to a message. A key that came as a FIFO group id took no
+// room, so when there is none it leaves the same way.
+func bare(m *message.Message, limit int) parcel {
+	p := pack(m, nil)
+	if p.size > limit && isGroupID(m.Key) {
+		keyless := *m
+		keyless.Key = nil
+		p = pack(&keyless, nil)
+		p.group = string(m.Key)
+	}
+	return p
+}
+
+// pack puts a message's key, body and headers beside Ferry's own headers.
+func pack(m *message.Message, own message.Headers) parcel {
+	if m.Key != nil {
+		own = append(own, wire.Key(m.Key))
+	}
+	body := m.Body
+	if !isText(body) {
+		var mark message.Header
+		body, mark = wire.EscapeBody(body)
+		own = append(own, mark)
+	}
+	own = appendHeaders(own, m.Headers)
+
+	p := parcel{body: string(body), size: len(body), attributes: make(map[string]types.MessageAttributeValue, len(own))}
+	for _, h := range own {
+		value := types.MessageAttributeValue{DataType: &stringType}
+		if isText(h.Value) {
+			value.StringValue = new(string(h.Value))
+		} else {
+			value.DataType, value.BinaryValue = &binaryType, bytes.Clone(h.Value)
+		}
+		p.attributes[h.Key] = value
+		p.size += len(h.Key) + len(*value.DataType) + len(h.Value)
+	}
+	return p
+}
+
+// appendHeaders gives each header an attribute of its own while they last, and
+// packs the others into one.
+func appendHeaders(dst, headers message.Headers) message.Headers {
+	uses := make(map[string]int, len(headers))
+	for _, h := range headers {
+		uses[h.Key]++
+	}
+	var packed message.Headers
+	for _, h := range headers {
+		if len(dst) < maxAttributes && uses[h.Key] == 1 && len(h.Value) > 0 && isAttributeName(h.Key) {
+			dst = append(dst, h)
+		} else {
+			packed = append(packed, h)
+		}
+	}
+	if len(packed) == 0 {
+		return dst
+	}
+	if len(dst) == maxAttributes {
+		dst, packed = dst[:maxAttributes-1], append(packed, dst[maxAttributes-1])
+	}
+	return append(dst, wire.Pack(packed))
+}
+
+// isText reports whether SQS takes b as a body or as a String attribute.
+func isText(b []byte) bool {
+	for i := 0; i < len(b); {
+		if c := b[i]; c >= ' ' && c < utf8.RuneSelf || c == '\t' || c == '\n' || c == '\r' {
+			i++
+			continue
+		}
+		r, size := utf8.DecodeRune(b[i:])
+		if size == 1 || r == 0xfffe || r == 0xffff {
+			return false
+		}
+		i += size
+	}
+	return len(b) > 0
+}
+
+func isAttributeName(name string) bool {
+	for _, c := range []byte(name) {
+		if (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '_' && c != '-' && c != '.' {
+			return false
+		}
+	}
+	first, _, dotted := strings.Cut(name, ".")
+	if dotted && (strings.EqualFold(first, "aws") || strings.EqualFold(first, "amazon")) {
+		return false
+	}
+	return first != "" && len(name) <= 256 && !strings.HasSuffix(name, ".") && !strings.Contains(name, "..") && !wire.Reserved(name)
+}
+
+// groupID returns a key's FIFO message group: the key itself if it can be, so
+// that Ferry and other producers agree.
+func groupID(key []byte) string {
+	if isGroupID(key) && !wire.Reserved(string(key)) {
+		return string(key)
+	}
+	sum := sha256.Sum256(key)
+	return hashedGroup + hex.EncodeToString(sum[:])
+}
+
+func isGroupID(key []byte) bool {
+	return len(key) > 0 && len(key) <= 128 && !bytes.ContainsFunc(key, func(r rune) bool { return r < '!' || r > '~' })
+}

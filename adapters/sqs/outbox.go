@@ -1,0 +1,201 @@
+package sqs
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxSends = 32 // requests under way to one place
+
+	// sendLinger is how long a batch with room waits for more entries, and only
+	// while another is under way. AWS charges by the request.
+	sendLinger = 20 * time.Millisecond
+)
+
+var errOvertake = errors.New("an earlier message with its key failed, and this one would overtake it")
+
+// A consignment is one call of Send.
+type consignment struct {
+	entries []entry
+	open    atomic.Int64
+	done    chan struct{} // closed when open falls to zero
+}
+
+func newConsignment(n int) *consignment {
+	c := &consignment{entries: make([]entry, n), done: make(chan struct{})}
+	for i := range c.entries {
+		c.entries[i].call = c
+	}
+	return c
+}
+
+// An entry is one message of a consignment.
+type entry struct {
+	parcel
+	call  *consignment
+	place *place
+	limit int // on the size of a batch that holds it
+
+	// The outbox's lock guards these, until the entry is closed.
+	queued       time.Time
+	sent, closed bool
+	err          error
+}
+
+func (e *entry) close(err error) {
+	if e.closed {
+		return
+	}
+	e.closed, e.err = true, err
+	if e.call.open.Add(-1) == 0 {
+		close(e.call.done)
+	}
+}
+
+// An outbox fills one place's batches from concurrent calls, which it splits as
+// needed. It adds no wait when idle, and holds no goroutine then.
+//
+// Of each FIFO group one entry is under way at a time: in a shared batch, a
+// later entry could be stored while an earlier one fails.
+type outbox struct {
+	mu      sync.Mutex
+	broker  *Broker
+	place   *place
+	ready   []*entry
+	behind  map[string][]*entry // by FIFO group, while one of its entries is ready or under way
+	sending int
+	linger  *time.Timer
+}
+
+func (o *outbox) add(b *Broker, p *place, entries []*entry) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.broker == nil {
+		o.broker, o.place, o.behind = b, p, map[string][]*entry{}
+	}
+	now := time.Now()
+	for _, e := range entries {
+		e.queued = now
+		if waiting, busy := o.behind[e.group]; busy {
+			o.behind[e.group] = append(waiting, e)
+			continue
+		}
+		if p.fifo() {
+			o.behind[e.group] = nil
+		}
+		o.ready = append(o.ready, e)
+	}
+	o.dispatch()
+}
+
+// withdraw closes the entries of a caller that has stopped waiting.
+func (o *outbox) withdraw(entries []*entry, cause error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, e := range entries {
+		if e.sent {
+			e.close(fmt.Errorf("%s: outcome unknown: %w", o.place, cause))
+		} else {
+			e.close(fmt.Errorf("%s: %w", o.place, refusal(cause)))
+			e.body, e.attributes = "", nil
+		}
+	}
+}
+
+func (o *outbox) dispatch() {
+	for o.sending < maxSends {
+		n, full := o.measure()
+		if n == 0 {
+			return
+		}
+		if wait := sendLinger - time.Since(o.ready[0].queued); !full && o.sending > 0 && wait > 0 {
+			o.dispatchAfter(wait)
+			return
+		}
+		batch := slices.Clone(o.ready[:n])
+		clear(o.ready[:n])
+		o.ready = o.ready[n:]
+		if !o.broker.enter() {
+			o.finish(batch, newResults(n, refusal(errClosed)))
+			continue
+		}
+		for _, e := range batch {
+			e.sent = true
+		}
+		o.sending++
+		go o.send(batch)
+	}
+}
+
+// measure returns how many ready entries make the next batch, and whether it
+// is full. It drops those among them that were withdrawn.
+func (o *outbox) measure() (n int, full bool) {
+	for size := 0; n < len(o.ready) && n < maxBatch; {
+		e := o.ready[n]
+		if e.closed {
+			copy(o.ready[1:], o.ready[:n])
+			o.ready[0], o.ready = nil, o.ready[1:]
+			o.advance(e)
+			continue
+		}
+		if size += e.size; n > 0 && size > e.limit {
+			return n, true
+		}
+		n++
+	}
+	return n, n == maxBatch
+}
+
+func (o *outbox) dispatchAfter(wait time.Duration) {
+	if o.linger != nil {
+		o.linger.Reset(wait)
+		return
+	}
+	o.linger = time.AfterFunc(wait, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.dispatch()
+	})
+}
+
+func (o *outbox) send(batch []*entry) {
+	defer o.broker.workers.Done()
+	outcomes := o.broker.deliver(o.place, batch)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.sending--
+	o.finish(batch, outcomes)
+	o.dispatch()
+}
+
+func (o *outbox) finish(batch []*entry, outcomes []error) {
+	for i, e := range batch {
+		if outcomes[i] != nil {
+			for _, later := range o.behind[e.group] {
+				if later.call == e.call {
+					later.close(fmt.Errorf("%s: %w", o.place, refusal(errOvertake)))
+				}
+			}
+		}
+		e.close(outcomes[i])
+		o.advance(e)
+	}
+}
+
+// advance makes ready the entry that is next in e's FIFO group.
+func (o *outbox) advance(e *entry) {
+	waiting := o.behind[e.group]
+	if len(waiting) == 0 {
+		delete(o.behind, e.group)
+		return
+	}
+	next := waiting[0]
+	next.queued = time.Now()
+	waiting[0], o.behind[e.group] = nil, waiting[1:]
+	o.ready = append(o.ready, next)
+}

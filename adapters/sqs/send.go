@@ -1,0 +1,242 @@
+package sqs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sns"
+	snstypes "github.com/aws/aws-sdk-go-v2/service/sns/types"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+const (
+	// overshoot is how much too long a delay may be. A delay of 999ms is then a
+	// hop of a second, rather than none.
+	overshoot = 250 * time.Millisecond
+
+	// sendTries bounds the requests for an entry that fails inside a batch. The
+	// SDK repeats only a request that fails as a whole.
+	sendTries = 3
+)
+
+// Send implements [adapters.Broker].
+func (b *Broker) Send(ctx context.Context, batch []adapters.Outgoing) {
+	err := ctx.Err()
+	if err == nil {
+		err = b.connect()
+	}
+	if err != nil {
+		for i := range batch {
+			batch[i].Err = b.named(refusal(err))
+		}
+		return
+	}
+	c := newConsignment(len(batch))
+	byPlace := map[*place][]*entry{}
+	blocked := map[lane]error{}
+	for i := range batch {
+		e := &c.entries[i]
+		if e.err = b.prepare(ctx, &batch[i], e, blocked); e.err == nil {
+			byPlace[e.place] = append(byPlace[e.place], e)
+			c.open.Add(1)
+		}
+	}
+	for p, entries := range byPlace {
+		p.outbox.add(b, p, entries)
+	}
+	if len(byPlace) > 0 {
+		select {
+		case <-c.done:
+		case <-ctx.Done():
+			for p, entries := range byPlace {
+				p.outbox.withdraw(entries, ctx.Err())
+			}
+		}
+	}
+	for i := range batch {
+		batch[i].Err = b.named(c.entries[i].err)
+	}
+}
+
+// A lane is a key on a FIFO queue or topic, or with no key the whole place.
+type lane struct {
+	place *place
+	key   string
+}
+
+// prepare fills in e, or refuses the message. In blocked it notes the refusals
+// that hold for the rest of the batch.
+func (b *Broker) prepare(ctx context.Context, o *adapters.Outgoing, e *entry, blocked map[lane]error) error {
+	p, err := b.destination(o)
+	if err != nil {
+		return refusal(err)
+	}
+	if err := cmp.Or(blocked[lane{place: p}], blocked[lane{p, string(o.Message.Key)}]); err != nil {
+		return err
+	}
+	at, err := b.locate(ctx, p)
+	if err != nil {
+		blocked[lane{place: p}] = refusal(err)
+		return refusal(err)
+	}
+	e.place, e.limit = p, maxMessage
+	if p.sns {
+		e.limit = at.limit
+	}
+	if e.parcel, err = encode(o, p.fifo(), at.limit); err == nil {
+		return nil
+	}
+	if p.fifo() && len(o.Message.Key) > 0 {
+		blocked[lane{p, string(o.Message.Key)}] = fmt.Errorf("%s: %w", p, refusal(errOvertake))
+	}
+	return fmt.Errorf("%s: %w", p, err)
+}
+
+func (b *Broker) destination(o *adapters.Outgoing) (*place, error) {
+	if o.Route == adapters.ToTopic {
+		return b.layout.topic(o.Message.Topic)
+	}
+	g, err := b.layout.group(o.Subscription)
+	switch {
+	case err != nil:
+		return nil, err
+	case o.Route == adapters.ToGroup:
+		return g.replay, nil
+	case o.Route == adapters.ToDeadLetters:
+		return g.dead, nil
+	}
+	return nil, fmt.Errorf("unknown route %d", o.Route)
+}
+
+func refusal(cause error) error { return fmt.Errorf("%w: %w", adapters.ErrRefused, cause) }
+
+// deliver sends one batch, and returns each entry's outcome.
+func (b *Broker) deliver(p *place, batch []*entry) []error {
+	outcomes := make([]error, len(batch))
+	doubtful := make([]bool, len(batch))
+	open := make([]int, len(batch))
+	for i := range open {
+		open[i] = i
+	}
+	for try := 1; len(open) > 0; try++ {
+		parcels := make([]*parcel, len(open))
+		for n, i := range open {
+			parcels[n] = &batch[i].parcel
+		}
+		got, effects := b.request(p, parcels)
+		var again []int
+		for n, i := range open {
+			outcomes[i] = got[n]
+			failure, answered := errors.AsType[*entryError](got[n])
+			// The request that refused an entry by name is no doubt about it.
+			if answered && failure.senderFault {
+				doubtful[i] = doubtful[i] || effects > 1
+			} else {
+				doubtful[i] = doubtful[i] || effects > 0
+			}
+			if try < sendTries && (answered && !isFinal(failure) || isMissing(got[n])) {
+				again = append(again, i)
+			}
+		}
+		if open = again; len(open) > 0 && !sleep(b.ctx, time.Duration(try)*50*time.Millisecond) {
+			break
+		}
+	}
+	for i, err := range outcomes {
+		if err != nil && doubtful[i] {
+			outcomes[i] = fmt.Errorf("%s: outcome unknown: %w", p, err)
+		} else if err != nil {
+			outcomes[i] = fmt.Errorf("%s: %w", p, refusal(err))
+		}
+	}
+	return outcomes
+}
+
+// request makes one call, and also returns how many of its requests may have
+// taken effect.
+func (b *Broker) request(p *place, parcels []*parcel) (results, int) {
+	at, err := b.locate(b.ctx, p)
+	if err != nil {
+		return newResults(len(parcels), err), 0
+	}
+	send := b.sendToQueue
+	if p.sns {
+		send = b.sendToTopic
+	}
+	var w witness
+	got := send(at, parcels, &w)
+	if !p.forgetIfMissing(at, got[0]) && isFinal(errors.Join(got...)) {
+		p.found.CompareAndSwap(at, nil) // its size limit may have been lowered
+	}
+	return got, w.effects
+}
+
+func (b *Broker) sendToQueue(at *location, parcels []*parcel, w *witness) results {
+	entries := make([]types.SendMessageBatchRequestEntry, len(parcels))
+	for i, p := range parcels {
+		entries[i] = types.SendMessageBatchRequestEntry{
+			Id: &entryIDs[i], MessageBody: &p.body, MessageAttributes: p.attributes, DelaySeconds: p.delay,
+			MessageGroupId: optional(&p.group), MessageDeduplicationId: optional(&p.dedupe),
+		}
+	}
+	out, err := call(b.ctx, b.timing.call, b.api.sqs.SendMessageBatch, &sqs.SendMessageBatchInput{QueueUrl: &at.address, Entries: entries},
+		func(o *sqs.Options) { w.client, o.HTTPClient = o.HTTPClient, w })
+	got := newResults(len(parcels), err)
+	if err == nil {
+		for _, sent := range out.Successful {
+			got.set(sent.Id, nil)
+		}
+		got.fail(out.Failed)
+	}
+	return got
+}
+
+func (b *Broker) sendToTopic(at *location, parcels []*parcel, w *witness) results {
+	entries := make([]snstypes.PublishBatchRequestEntry, len(parcels))
+	for i, p := range parcels {
+		attributes := make(map[string]snstypes.MessageAttributeValue, len(p.attributes))
+		for name, a := range p.attributes {
+			attributes[name] = snstypes.MessageAttributeValue{DataType: a.DataType, StringValue: a.StringValue, BinaryValue: a.BinaryValue}
+		}
+		entries[i] = snstypes.PublishBatchRequestEntry{
+			Id: &entryIDs[i], Message: &p.body, MessageAttributes: attributes,
+			MessageGroupId: optional(&p.group), MessageDeduplicationId: optional(&p.dedupe),
+		}
+	}
+	out, err := call(b.ctx, b.timing.call, b.api.sns.PublishBatch, &sns.PublishBatchInput{TopicArn: &at.address, PublishBatchRequestEntries: entries},
+		func(o *sns.Options) { w.client, o.HTTPClient = o.HTTPClient, w })
+	got := newResults(len(parcels), err)
+	if err == nil {
+		for _, sent := range out.Successful {
+			got.set(sent.Id, nil)
+		}
+		for _, f := range out.Failed {
+			got.set(f.Id, &entryError{aws.ToString(f.Code), aws.ToString(f.Message), f.SenderFault})
+		}
+	}
+	return got
+}
+
+func optional(s *string) *string {
+	if *s == "" {
+		return nil
+	}
+	return s
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,145 @@
+package sqs
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
+)
+
+const (
+	maxRunning = 16 // requests under way for each task and queue
+
+	// A delete waits this long for others to fill its batch. On a FIFO queue
+	// the group's next messages wait for it in turn.
+	deleteLinger     = 100 * time.Millisecond
+	fifoDeleteLinger = 5 * time.Millisecond
+)
+
+func (f *feed) enqueue(t task, h *held, now time.Time) {
+	if h.pending[t] {
+		return
+	}
+	h.pending[t] = true
+	if len(f.queued[t]) == 0 {
+		f.since[t] = now
+	}
+	f.queued[t] = append(f.queued[t], h)
+}
+
+// take removes the next batch from a task's queue.
+func (f *feed) take(t task) []*held {
+	batch := make([]*held, 0, maxBatch)
+	for len(batch) < maxBatch && len(f.queued[t]) > 0 {
+		h := f.queued[t][0]
+		f.queued[t][0], f.queued[t] = nil, f.queued[t][1:]
+		if h.state != gone {
+			batch = append(batch, h)
+		}
+	}
+	return batch
+}
+
+// startTasks starts the batches that are ready, and returns when the next will
+// be, or the zero time.
+func (s *source) startTasks(f *feed, t task, now time.Time) time.Time {
+	for len(f.queued[t]) > 0 && f.running[t] < maxRunning {
+		if t == remove && len(f.queued[t]) < maxBatch && !s.closing() {
+			due := f.since[t].Add(deleteLinger)
+			if f.fifo() {
+				due = f.since[t].Add(fifoDeleteLinger)
+			}
+			if now.Before(due) {
+				return due
+			}
+		}
+		batch := f.take(t)
+		if len(batch) == 0 {
+			break
+		}
+		if t == remove {
+			f.since[t] = now
+		}
+		timeout, hide := s.broker.timing.call, make([]time.Duration, len(batch))
+		for i, h := range batch {
+			if t == renew {
+				hide[i] = max(min(s.visibility, h.room(now)).Truncate(time.Second), time.Second)
+				// One that hangs must leave time for another.
+				timeout = min(timeout, max(h.expires.Sub(now)/2, time.Second))
+			}
+		}
+		f.running[t]++
+		s.workers.Go(func() { s.ran(f, t, batch, hide, now, s.runTask(f.place, t, batch, hide, timeout)) })
+	}
+	return time.Time{}
+}
+
+func (s *source) runTask(p *place, t task, batch []*held, hide []time.Duration, timeout time.Duration) results {
+	at, err := s.broker.locate(s.ctx, p)
+	if err != nil {
+		return newResults(len(batch), err)
+	}
+	if t == remove {
+		return s.deleteBatch(at, batch, timeout)
+	}
+	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(batch))
+	for i, h := range batch {
+		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{Id: &entryIDs[i], ReceiptHandle: &h.handle, VisibilityTimeout: seconds(hide[i])}
+	}
+	answer, err := call(s.ctx, timeout, s.broker.api.sqs.ChangeMessageVisibilityBatch,
+		&sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &at.address, Entries: entries})
+	got := newResults(len(batch), err)
+	if err == nil {
+		for _, changed := range answer.Successful {
+			got.set(changed.Id, nil)
+		}
+		got.fail(answer.Failed)
+	}
+	return got
+}
+
+func (s *source) deleteBatch(at *location, batch []*held, timeout time.Duration) results {
+	entries := make([]types.DeleteMessageBatchRequestEntry, len(batch))
+	for i, h := range batch {
+		entries[i] = types.DeleteMessageBatchRequestEntry{Id: &entryIDs[i], ReceiptHandle: &h.handle}
+	}
+	answer, err := call(s.ctx, timeout, s.broker.api.sqs.DeleteMessageBatch, &sqs.DeleteMessageBatchInput{QueueUrl: &at.address, Entries: entries})
+	got := newResults(len(batch), err)
+	if err == nil {
+		for _, deleted := range answer.Successful {
+			got.set(deleted.Id, nil)
+		}
+		got.fail(answer.Failed)
+	}
+	return got
+}
+
+var taskNames = [tasks]string{renew: "renewing", remove: "deleting", reveal: "releasing"}
+
+// ran takes the outcome of a batch.
+func (s *source) ran(f *feed, t task, batch []*held, hide []time.Duration, began time.Time, got results) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.wake()
+	now := time.Now()
+	f.running[t]--
+	if t == reveal {
+		s.lastReveal = now
+	}
+	var failure error
+	for i, h := range batch {
+		switch err := got[i]; {
+		case err == nil && t == renew:
+			h.hide(began, hide[i])
+		case isFinal(err) && t == remove:
+			s.warn("sqs: a delete was refused, so its message will come again", "queue", f.name, "error", err)
+		case err != nil && !isFinal(err) && !isMissing(err):
+			failure = fmt.Errorf("%s: %s: %w", f.place, taskNames[t], err)
+		}
+		s.ledger.done(t, h, got[i], now)
+	}
+	if s.ctx.Err() == nil {
+		s.report(&f.taskErr[t], failure)
+	}
+}

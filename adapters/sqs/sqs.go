@@ -1,0 +1,173 @@
+// Package sqs is Ferry's adapter for Amazon SQS, with SNS for fan-out.
+//
+// The broker's URL is sqs://REGION, with ?endpoint=URL and &fanout=sns as
+// options. docs/sqs.md lists the queues, the limits and the IAM actions.
+package sqs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+// AWS's limits.
+const (
+	maxBatch      = 10
+	maxAttributes = 10
+	maxMessage    = 1 << 20
+	maxDelay      = 15 * time.Minute
+	maxVisibility = 12 * time.Hour
+	minRetention  = time.Minute
+	maxRetention  = 14 * 24 * time.Hour
+)
+
+// Options are what a config file cannot say.
+type Options struct {
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+
+	// Configure may change the SDK's config, say its credentials. It is called
+	// once, on first use, after the region and the endpoint have been set.
+	Configure func(*aws.Config)
+}
+
+// A Broker is an [adapters.Broker], [adapters.Provisioner] and
+// [adapters.Browser] for one AWS region.
+type Broker struct {
+	cfg     config.Config
+	address address
+	layout  *layout
+	invalid error // what Check reports
+	log     *slog.Logger
+	timing  timing
+
+	configure func(*aws.Config)
+	connected sync.Once
+	api       *api
+	apiErr    error
+
+	lookups singleflight.Group
+	logged  sync.Map // what has been reported as unchecked
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	mu      sync.Mutex // orders the start of a worker against Close
+	workers sync.WaitGroup
+}
+
+var (
+	_ adapters.Broker      = (*Broker)(nil)
+	_ adapters.Provisioner = (*Broker)(nil)
+	_ adapters.Browser     = (*Broker)(nil)
+)
+
+// timing holds the waits that would make a test long.
+type timing struct {
+	call     time.Duration // the deadline of a call, beyond a poll's own wait
+	longPoll time.Duration
+	browse   time.Duration // the visibility of a letter that is being listed
+}
+
+var errClosed = errors.New("the broker is closed")
+
+// New returns a Broker without any I/O. It fails only for a config that no
+// broker could run; [Broker.Check] reports what SQS cannot.
+func New(cfg config.Config, opts Options) (*Broker, error) {
+	cfg, err := cfg.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{
+		cfg:       cfg,
+		log:       cmp.Or(opts.Logger, slog.Default()),
+		configure: opts.Configure,
+		timing:    timing{call: 8 * time.Second, longPoll: 20 * time.Second, browse: 10 * time.Second},
+	}
+	var addressErr, layoutErr error
+	b.address, addressErr = parseAddress(cfg)
+	b.layout, layoutErr = newLayout(cfg, b.address)
+	b.invalid = errors.Join(addressErr, layoutErr, checkSubscriptions(cfg, b.address))
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	return b, nil
+}
+
+// Check implements [adapters.Broker].
+func (b *Broker) Check() error { return b.invalid }
+
+// Close implements [adapters.Broker]. The outcome of a send that is under way
+// is unknown.
+func (b *Broker) Close(ctx context.Context) error {
+	b.mu.Lock()
+	again := b.ctx.Err() != nil
+	b.cancel()
+	b.mu.Unlock()
+	if again {
+		return nil
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		b.workers.Wait()
+		b.connected.Do(func() { b.apiErr = errClosed })
+		if b.api != nil {
+			b.api.closeIdle()
+		}
+	}()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return b.named(fmt.Errorf("closing: %w", ctx.Err()))
+	}
+}
+
+// enter reports whether the broker is open. If so, Close waits for a call of
+// b.workers.Done.
+func (b *Broker) enter() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ctx.Err() != nil {
+		return false
+	}
+	b.workers.Add(1)
+	return true
+}
+
+// connect makes b.api usable, unless the config or the broker's state forbid it.
+func (b *Broker) connect() error {
+	switch {
+	case b.invalid != nil:
+		return b.invalid
+	case b.ctx.Err() != nil:
+		return errClosed
+	}
+	b.connected.Do(func() { b.api, b.apiErr = newAPI(b.ctx, b.address, b.timing.call, b.configure) })
+	return b.apiErr
+}
+
+// named puts the broker's address before an error that leaves the package.
+func (b *Broker) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", b.address, err)
+}
+
+// unchecked says, once for each queue and subject, what could not be checked.
+func (b *Broker) unchecked(p *place, what string) {
+	if _, said := b.logged.LoadOrStore(p.name+" "+what, true); !said {
+		b.log.Warn("sqs: unchecked: "+what, "queue", p.name)
+	}
+}
+
+func seconds(d time.Duration) int32 { return int32(d / time.Second) }

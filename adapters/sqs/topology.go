@@ -1,0 +1,163 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry/config"
+)
+
+// A location is what AWS said of a place.
+type location struct {
+	address string // a queue's URL or a topic's ARN
+	limit   int    // on a message's size
+
+	// Of a queue only.
+	arn, policy, redrive string
+	retention            time.Duration
+}
+
+// Provision implements [adapters.Provisioner].
+func (b *Broker) Provision(ctx context.Context) error {
+	if b.invalid != nil {
+		return b.invalid
+	}
+	if err := b.connect(); err != nil {
+		return b.named(err)
+	}
+	places := slices.Clone(b.layout.needed)
+	var vets []func(context.Context) error
+	for _, name := range slices.Sorted(maps.Keys(b.layout.groups)) {
+		g := b.layout.groups[name]
+		for _, p := range g.queues() {
+			if !slices.Contains(places, p) {
+				places = append(places, p)
+			}
+		}
+		vets = append(vets, func(ctx context.Context) error { return b.vet(ctx, g) })
+	}
+	var lookups []func(context.Context) error
+	for _, p := range places {
+		p.found.Store(nil)
+		lookups = append(lookups, func(ctx context.Context) error {
+			_, err := b.locate(ctx, p)
+			return err
+		})
+	}
+	if err := b.gather(ctx, lookups); err != nil {
+		return err
+	}
+	return b.gather(ctx, vets)
+}
+
+// gather runs the steps and returns all their problems with the config. Any
+// other error would only repeat itself, so the first one ends the work.
+func (b *Broker) gather(ctx context.Context, steps []func(context.Context) error) error {
+	problems := make([]error, len(steps))
+	running, ctx := errgroup.WithContext(ctx)
+	running.SetLimit(8)
+	for i, step := range steps {
+		running.Go(func() error {
+			err := step(ctx)
+			if isProblem(err) {
+				problems[i], err = err, nil
+			}
+			return err
+		})
+	}
+	if err := running.Wait(); err != nil {
+		return b.named(err)
+	}
+	var distinct []error
+	for _, err := range problems {
+		if err != nil && !slices.ContainsFunc(distinct, func(other error) bool { return other.Error() == err.Error() }) {
+			distinct = append(distinct, err)
+		}
+	}
+	return errors.Join(distinct...)
+}
+
+func isProblem(err error) bool {
+	_, ok := errors.AsType[*config.Problem](err)
+	return ok
+}
+
+func (g *group) queues() []*place {
+	all := []*place{g.replay, g.dead}
+	for _, in := range g.inputs {
+		all = append(all, in.place)
+	}
+	return all
+}
+
+// locate returns where p is, and first makes it if it is missing and Ferry may.
+// Concurrent callers share one look-up, which none of them can cancel.
+func (b *Broker) locate(ctx context.Context, p *place) (*location, error) {
+	if at := p.found.Load(); at != nil {
+		return at, nil
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	lookup := b.lookups.DoChan(p.String(), func() (any, error) {
+		if !b.enter() {
+			return nil, errClosed
+		}
+		defer b.workers.Done()
+		find := b.findQueue
+		if p.sns {
+			find = b.findTopicWithQueues
+		}
+		at, err := find(b.ctx, p)
+		if err == nil {
+			p.found.Store(at)
+		}
+		return at, err
+	})
+	select {
+	case <-ctx.Done():
+		return nil, fmt.Errorf("%s: %w", p, ctx.Err())
+	case result := <-lookup:
+		if isProblem(result.Err) {
+			return nil, result.Err
+		} else if result.Err != nil {
+			return nil, fmt.Errorf("%s: %w", p, result.Err)
+		}
+		return result.Val.(*location), nil
+	}
+}
+
+// forgetIfMissing has the next use of p look for it again.
+func (p *place) forgetIfMissing(at *location, err error) bool {
+	if !isMissing(err) {
+		return false
+	}
+	p.found.CompareAndSwap(at, nil)
+	return true
+}
+
+func (b *Broker) mayChange(p *place) bool {
+	return b.cfg.Topology == config.TopologyCreate && !p.existing
+}
+
+func (b *Broker) missing(p *place) error {
+	way := "create it, or set topology to create"
+	if p.existing {
+		way = "Ferry leaves it to its owner, so create it or correct the name"
+	}
+	return b.cfg.Problem(p.key, fmt.Sprintf("%s, for %s, does not exist in %s: %s", p, p.purpose, b.address, way))
+}
+
+func number(text string, otherwise int) int {
+	if n, err := strconv.Atoi(text); err == nil {
+		return n
+	}
+	return otherwise
+}
