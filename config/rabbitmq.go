@@ -1,12 +1,45 @@
 package config
 
+import "time"
+
 // RabbitMQ is the top-level rabbitmq block.
 type RabbitMQ struct {
+	// TLS is also turned on by an amqps URL. With a client certificate and no
+	// user in the URL, the certificate is the login.
 	TLS TLS `yaml:"tls"`
+
+	// AckTimeout is the server's consumer_timeout, which a client cannot read.
+	// Ferry gives messages back before it passes. If it is set too high, the
+	// server takes them from running handlers. Default: 30m.
+	AckTimeout time.Duration `yaml:"ack_timeout"`
+
+	// MaxMessageSize is the server's max_message_size, which a client cannot
+	// read. A larger body is refused without being sent. Default: 16MiB.
+	MaxMessageSize Size `yaml:"max_message_size"`
+
+	// Heartbeat is the AMQP heartbeat timeout, in whole seconds. A link that is
+	// silent for one and a half times as long is given up. Default: 10s.
+	Heartbeat time.Duration `yaml:"heartbeat"`
 }
 
 // RabbitMQTopic is a topic's rabbitmq block.
-type RabbitMQTopic struct{}
+type RabbitMQTopic struct {
+	// Exchange names an existing exchange to use in place of the topic's name.
+	// Ferry binds its queues to it, and never declares it.
+	Exchange string `yaml:"exchange"`
+
+	// AllowUnroutable lets the server drop a message that no queue takes.
+	// Default: publishing it fails.
+	AllowUnroutable bool `yaml:"allow_unroutable"`
+}
 
 // RabbitMQSubscription is a subscription's rabbitmq block.
-type RabbitMQSubscription struct{}
+type RabbitMQSubscription struct {
+	// Queue names an existing queue to read in place of the group's own. Ferry
+	// neither declares nor binds it.
+	Queue string `yaml:"queue"`
+
+	// SingleActiveConsumer vouches that Queue has x-single-active-consumer, which
+	// strict ordering needs and a client cannot see without declaring the queue.
+	SingleActiveConsumer bool `yaml:"single_active_consumer"`
+}

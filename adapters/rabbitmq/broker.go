@@ -1,0 +1,118 @@
+// Package rabbitmq adapts RabbitMQ 4 to Ferry, over AMQP 0-9-1.
+//
+// A topic is a topic exchange and a group is a quorum queue. docs/rabbitmq.md
+// describes the topology, the settings and the limits.
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+// Options holds what a config file cannot.
+type Options struct {
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+
+	// Configure may change the client's settings before each connection, and may
+	// be called concurrently. Recovery stays off whatever it sets: the client's
+	// own would let a late ack settle another message.
+	Configure func(*amqp.Config)
+}
+
+// A Broker is one virtual host of a RabbitMQ cluster. It publishes on one
+// connection and gives each source another, so that a server which blocks
+// publishers still gets acks.
+type Broker struct {
+	cfg       config.Config
+	server    server
+	problems  error
+	log       *slog.Logger
+	configure func(*amqp.Config)
+
+	life context.Context // every connection ends with it
+	end  context.CancelFunc
+
+	publisher   *publisher
+	provisioned atomic.Bool
+	nextHost    atomic.Uint32
+	reported    sync.Map // the texts already logged as unchecked
+}
+
+var (
+	_ adapters.Broker      = (*Broker)(nil)
+	_ adapters.Provisioner = (*Broker)(nil)
+	_ adapters.Browser     = (*Broker)(nil)
+
+	errClosed = errors.New("the RabbitMQ adapter is closed")
+)
+
+// New returns a broker that has not yet connected. What is wrong with the
+// config's RabbitMQ settings is left for [Broker.Check] to report.
+func New(cfg config.Config, opts Options) (*Broker, error) {
+	cfg, err := cfg.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	cfg.RabbitMQ = withDefaults(cfg.RabbitMQ)
+	b := &Broker{cfg: cfg, log: cmp.Or(opts.Logger, slog.Default()), configure: opts.Configure}
+	b.server, err = parseServer(cfg)
+	b.problems = errors.Join(err, checkSettings(cfg), checkNames(cfg))
+	b.life, b.end = context.WithCancel(context.Background())
+	b.publisher = newPublisher(b)
+	return b, nil
+}
+
+// Check implements [adapters.Broker].
+func (b *Broker) Check() error { return b.problems }
+
+// Provision implements [adapters.Provisioner].
+func (b *Broker) Provision(ctx context.Context) error {
+	var all topology
+	for _, name := range slices.Sorted(maps.Keys(b.cfg.Topics)) {
+		all.exchanges = append(all.exchanges, exchangeOf(b.cfg.Topics[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.cfg.Subscriptions)) {
+		all.queues = append(all.queues, groupTopology(b.cfg, b.cfg.Subscriptions[name]).queues...)
+	}
+	if err := b.ensureApart(ctx, all); err != nil {
+		return err
+	}
+	b.provisioned.Store(true)
+	return nil
+}
+
+// Close implements [adapters.Broker]. Sends under way get until ctx ends.
+func (b *Broker) Close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+	defer cancel()
+	b.publisher.close(ctx, b.end)
+	return nil
+}
+
+func (b *Broker) subscription(name string) (config.Subscription, error) {
+	s, ok := b.cfg.Subscriptions[name]
+	if !ok {
+		return s, fmt.Errorf("the config has no subscription %q", name)
+	}
+	return s, nil
+}
+
+// unchecked logs, once, something that Ferry relies on and cannot see.
+func (b *Broker) unchecked(what string) {
+	if _, again := b.reported.LoadOrStore(what, true); !again {
+		b.log.Info("unchecked on RabbitMQ: " + what)
+	}
+}

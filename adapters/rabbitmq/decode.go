@@ -1,0 +1,125 @@
+package rabbitmq
+
+import (
+	"bytes"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+// The headers that stand for properties.
+const (
+	contentType     = "content-type"
+	contentEncoding = "content-encoding"
+	correlationID   = "correlation-id"
+	replyTo         = "reply-to"
+	amqpType        = "amqp-type"
+	appID           = "app-id"
+)
+
+const (
+	// unreadable holds the rest of a table from a value of an unknown type on.
+	unreadable = "amqp-unreadable"
+
+	// spillHeader marks a dead letter whose headers did not fit a frame. In
+	// version 1 its body is the packed headers, a line feed, and the real body.
+	spillHeader  = "ferry-spill"
+	spillVersion = "1"
+)
+
+var packedHeader = wire.Pack(nil).Key
+
+// bookkeeping reports whether the server writes headers of that name.
+func bookkeeping(name string) bool {
+	switch name {
+	case "x-death", "x-delivery-count", "x-acquired-count", "x-stream-offset", "x-routed-by", "timestamp_in_ms":
+		return true
+	}
+	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
+}
+
+// properties are those of a message's properties that Ferry has a use for.
+type properties struct {
+	headers   message.Headers
+	messageID []byte
+	timestamp time.Time
+}
+
+// parseProperties reads a header frame from its flags on. The fields come in
+// the order of their flags, from the highest bit down.
+func parseProperties(raw []byte) properties {
+	var p properties
+	p.headers = make(message.Headers, 0, 6)
+	r := fields{rest: raw}
+	flags := r.uint(2)
+	present := func() bool {
+		flags <<= 1
+		return flags&(1<<16) != 0
+	}
+	text := func(header string) []byte {
+		if !present() {
+			return nil
+		}
+		value := r.short()
+		if header != "" && len(value) > 0 {
+			p.headers = append(p.headers, message.Header{Key: header, Value: value})
+		}
+		return value
+	}
+	text(contentType)
+	text(contentEncoding)
+	if present() {
+		p.headers = appendTable(p.headers, r.long())
+	}
+	for range 2 { // delivery mode and priority
+		if present() {
+			r.take(1)
+		}
+	}
+	text(correlationID)
+	text(replyTo)
+	text("") // expiration
+	p.messageID = text("")
+	if present() {
+		p.timestamp = timestamp(r.uint(8))
+	}
+	text(amqpType)
+	text("") // user id: as a header, anyone could claim it
+	text(appID)
+	return p
+}
+
+func appendTable(dst message.Headers, table []byte) message.Headers {
+	for r := (fields{rest: table}); r.more(); {
+		from := r.rest
+		h := message.Header{Key: string(r.short()), Value: r.value()}
+		if r.failed {
+			h = message.Header{Key: unreadable, Value: from}
+		}
+		if !bookkeeping(h.Key) {
+			dst = append(dst, h)
+		}
+	}
+	return dst
+}
+
+// decode turns a body that came through a socket into a delivery. Its Type is
+// routingKey unless Ferry's header gives another.
+func decode(folded []byte, routingKey string) adapters.Delivery {
+	raw, body := split(folded)
+	p := parseProperties(raw)
+	d := adapters.Delivery{Message: message.Message{Type: routingKey, Body: body, Headers: p.headers, Time: p.timestamp}}
+	m := &d.Message
+	if version, _ := m.Headers.Get(spillHeader); string(version) == spillVersion {
+		if packed, rest, ok := bytes.Cut(body, []byte("\n")); ok {
+			m.Headers, m.Body = append(m.Headers, message.Header{Key: packedHeader, Value: packed}), rest
+		}
+	}
+	if d.State = wire.Decode(m); m.ID == "" {
+		d.ForeignID = string(p.messageID)
+	}
+	return d
+}

@@ -1,0 +1,176 @@
+package rabbitmq
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+// The server adds headers on the way, and then sends a frame that its clients
+// refuse. These are the bytes of a frame that are left free for them.
+const (
+	deathRoom = 3 << 10 // two deaths between queues with the longest names, and a count
+	countRoom = 64      // x-delivery-count and x-acquired-count
+)
+
+// maxTable keeps a table short enough for other clients to read.
+const maxTable = 1024
+
+// limits are the most bytes that a header frame and a body may hold.
+type limits struct{ frame, body int }
+
+// encode returns a publishing that shares no memory with out.
+func encode(out *adapters.Outgoing, limit limits) (amqp.Publishing, error) {
+	m := &out.Message
+	room := limit.frame - deathRoom
+	switch {
+	case out.Route == adapters.ToTopic && len(m.Body) > limit.body:
+		return amqp.Publishing{}, fmt.Errorf("%w: its body has %d bytes and rabbitmq.max_message_size allows %d", adapters.ErrTooLarge, len(m.Body), limit.body)
+	case len(m.Body) > maxBody:
+		// A copy is not held to the config: the server took its original.
+		return amqp.Publishing{}, fmt.Errorf("%w: its body has %d bytes and RabbitMQ allows %d", adapters.ErrTooLarge, len(m.Body), maxBody)
+	case out.Route == adapters.ToTopic && len(m.Type) > maxShortString:
+		return amqp.Publishing{}, fmt.Errorf("%w: its Type has %d bytes and a RabbitMQ routing key holds 255", adapters.ErrRefused, len(m.Type))
+	case out.Route == adapters.ToTopic:
+		room -= wire.Headroom
+	case out.Route == adapters.ToDeadLetters && out.Bare:
+		return encodeBare(m, limit)
+	}
+	p := native(m, m.Headers)
+	var stamp [5]message.Header
+	setText(p.Headers, wire.Stamp(stamp[:0], m, out.State)...)
+	p.Body, p.DeliveryMode, p.Timestamp = bytes.Clone(m.Body), amqp.Persistent, time.Now()
+	return p, fits(&p, room)
+}
+
+// encodeBare finds room for whatever a queue could deliver. A quorum queue
+// stores a message durably whatever its delivery mode, so even that is left out.
+func encodeBare(m *message.Message, limit limits) (amqp.Publishing, error) {
+	p := native(m, m.Headers)
+	if fits(&p, limit.frame-countRoom) != nil {
+		spilled := native(m, nil)
+		spilled.Headers[spillHeader] = spillVersion
+		spilled.Body = slices.Concat(wire.Pack(m.Headers).Value, []byte("\n"), m.Body)
+		if len(spilled.Body) <= limit.body && fits(&spilled, limit.frame) == nil {
+			return spilled, nil
+		}
+		p.MessageId = ""
+	}
+	p.Body = bytes.Clone(m.Body)
+	return p, fits(&p, limit.frame)
+}
+
+// native puts headers where other clients look for them, and packs only those
+// that a table cannot hold or the server would act on.
+func native(m *message.Message, headers message.Headers) amqp.Publishing {
+	p := amqp.Publishing{Headers: make(amqp.Table, min(len(headers), maxTable)+6)}
+	if len(m.ID) <= maxShortString && wire.IsText([]byte(m.ID)) {
+		p.MessageId = m.ID
+	}
+	if m.Key != nil {
+		setText(p.Headers, wire.Key(m.Key))
+	}
+	if m.Body == nil {
+		_, h := wire.EscapeBody(nil)
+		setText(p.Headers, h)
+	}
+	counts := make(map[string]int, 8)
+	for _, h := range headers {
+		counts[h.Key]++
+	}
+	var packed message.Headers
+	for _, h := range headers {
+		property := propertyFor(&p, h.Key)
+		switch {
+		case wire.Reserved(h.Key):
+		case counts[h.Key] > 1 || !plainName(h.Key) || len(p.Headers) >= maxTable:
+			packed = append(packed, h)
+		case property != nil && len(h.Value) <= maxShortString && wire.IsText(h.Value):
+			*property = string(h.Value)
+		case h.Value == nil:
+			p.Headers[h.Key] = nil
+		case utf8.Valid(h.Value):
+			p.Headers[h.Key] = string(h.Value)
+		default:
+			p.Headers[h.Key] = bytes.Clone(h.Value)
+		}
+	}
+	if packed != nil {
+		setText(p.Headers, wire.Pack(packed))
+	}
+	return p
+}
+
+func setText(table amqp.Table, headers ...message.Header) {
+	for _, h := range headers {
+		table[h.Key] = string(h.Value)
+	}
+}
+
+func plainName(name string) bool {
+	steers := name == "CC" || name == "BCC" || name == "x-delay"
+	return !steers && !bookkeeping(name) && len(name) <= maxShortString && wire.IsText([]byte(name))
+}
+
+func propertyFor(p *amqp.Publishing, header string) *string {
+	switch header {
+	case contentType:
+		return &p.ContentType
+	case contentEncoding:
+		return &p.ContentEncoding
+	case correlationID:
+		return &p.CorrelationId
+	case replyTo:
+		return &p.ReplyTo
+	case amqpType:
+		return &p.Type
+	case appID:
+		return &p.AppId
+	}
+	return nil
+}
+
+func fits(p *amqp.Publishing, room int) error {
+	if size := frameSize(p); size > room {
+		return fmt.Errorf("%w: its key and headers take %d bytes and a RabbitMQ frame has room for %d: move data to the body",
+			adapters.ErrTooLarge, size, max(room, 0))
+	}
+	return nil
+}
+
+// frameSize returns the payload size of the header frame of what encode made.
+func frameSize(p *amqp.Publishing) int {
+	n := contentStart + 2
+	for _, s := range [...]string{p.ContentType, p.ContentEncoding, p.CorrelationId, p.ReplyTo, p.MessageId, p.Type, p.AppId} {
+		if s != "" {
+			n += 1 + len(s)
+		}
+	}
+	if p.DeliveryMode != 0 {
+		n++
+	}
+	if !p.Timestamp.IsZero() {
+		n += 8
+	}
+	if len(p.Headers) > 0 {
+		n += 4
+	}
+	for name, value := range p.Headers {
+		n += 1 + len(name) + 1
+		switch v := value.(type) {
+		case string:
+			n += 4 + len(v)
+		case []byte:
+			n += 4 + len(v)
+		}
+	}
+	return n
+}

@@ -1,0 +1,210 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/batch"
+	"github.com/ferry/ferry/internal/route"
+)
+
+// A lane gathers the messages for one exchange or one queue.
+type lane struct {
+	publisher *publisher
+	group     *batch.Group[parcel]
+
+	exchange string // empty for a queue
+	queue    string
+	lossy    bool // unroutable messages may be dropped
+	readers  []config.Subscription
+	needs    topology
+
+	ready     atomic.Bool // needs was there when last seen
+	preparing sync.Mutex
+	pace      pace
+}
+
+// A parcel is an encoded message and its outcome.
+type parcel struct {
+	amqp.Publishing
+	key   string
+	index int // in the caller's batch
+	frame int // the frame size that it was encoded for
+
+	err      error
+	returned bool
+	doubt    bool // an earlier try may have stored it
+}
+
+// refuse records that this try certainly stored nothing.
+func (p *parcel) refuse(err error) {
+	if p.err = err; !p.doubt {
+		p.err = refusal(err)
+	}
+}
+
+func (p *parcel) unknown(err error) { p.err, p.doubt = err, true }
+
+func refuseAll(parcels []parcel, err error) {
+	for i := range parcels {
+		parcels[i].refuse(err)
+	}
+}
+
+func (l *lane) aimAtTopic(name string, listed bool) error {
+	cfg := l.publisher.broker.cfg
+	if !listed && cfg.Topology == config.TopologyVerify {
+		return fmt.Errorf("the topic %q is not in the config, and topology is verify: list it under topics", name)
+	}
+	t := cfg.Topic(name)
+	x := exchangeOf(t)
+	l.exchange, l.lossy, l.readers = x.name, t.RabbitMQ.AllowUnroutable, readers(cfg, name)
+	l.needs.exchanges = []exchange{x}
+	if cfg.Topology != config.TopologyVerify {
+		for _, s := range l.readers {
+			q := mainQueue(cfg, s)
+			q.bindings = slices.DeleteFunc(q.bindings, func(b binding) bool { return b.exchange != x.name })
+			l.needs.queues = append(l.needs.queues, deadLetterQueue(s), q)
+		}
+	}
+	return checkName("exchange", x.name, x.existing)
+}
+
+func (l *lane) aimAtQueue(q queue, onward ...queue) {
+	l.queue, l.needs.queues = q.name, append(onward, q)
+}
+
+func (l *lane) routingKey(messageType string) string { return cmp.Or(l.queue, messageType) }
+
+func (l *lane) String() string {
+	if l.queue != "" {
+		return fmt.Sprintf("the queue %q", l.queue)
+	}
+	return fmt.Sprintf("the exchange %q", l.exchange)
+}
+
+func (l *lane) send(ctx context.Context, c *conn, parcels []parcel, results []adapters.Outgoing) {
+	err := l.group.Do(ctx, parcels)
+	if err != nil {
+		err = fmt.Errorf("no confirm came for a message to %v: %w", l, err)
+		if a := c.alarm.Load(); a != nil {
+			err = l.publisher.explainAlarm(a, err)
+		}
+	}
+	for i := range parcels {
+		results[parcels[i].index].Err = cmp.Or(err, parcels[i].err)
+	}
+}
+
+func (l *lane) flush(parcels []parcel) {
+	for len(parcels) > 0 {
+		proven := int(l.publisher.proven.Load())
+		chunk := parcels[:min(len(parcels), maxChunk)]
+		if i := slices.IndexFunc(chunk, func(p parcel) bool { return len(p.Body) > proven }); i >= 0 {
+			chunk = chunk[:max(i, 1)]
+		}
+		parcels = parcels[len(chunk):]
+		if err := l.store(chunk); err != nil {
+			refuseAll(parcels, err) // each further chunk would wait as long to learn the same
+			return
+		}
+		if size := len(chunk[0].Body); size > proven && chunk[0].err == nil {
+			l.publisher.proven.Store(int64(size))
+		}
+	}
+}
+
+// store publishes a chunk, and once more after making again what went missing.
+// It returns an error if the destination cannot be reached at all.
+func (l *lane) store(chunk []parcel) error {
+	for again := true; len(chunk) > 0; again = false {
+		ch, err := l.open()
+		if err != nil {
+			refuseAll(chunk, err)
+			return err
+		}
+		closed := l.publish(ch, chunk)
+		l.publisher.put(ch)
+
+		code := replyCode(closed)
+		if (code == amqp.AccessRefused || code == amqp.PreconditionFailed) && len(chunk) > 1 {
+			return l.storeApart(chunk)
+		}
+		if code != amqp.NotFound && !slices.ContainsFunc(chunk, l.misrouted) {
+			return nil
+		}
+		l.ready.Store(false)
+		if !again {
+			return nil
+		}
+		// What precedes a confirmed message stays failed, or it would follow it.
+		tail := len(chunk)
+		for tail > 0 && chunk[tail-1].err != nil {
+			tail--
+		}
+		chunk = chunk[tail:]
+	}
+	return nil
+}
+
+// storeApart finds the message over which the server closed the channel, by
+// sending the unconfirmed ones alone.
+func (l *lane) storeApart(chunk []parcel) (err error) {
+	for i := range chunk {
+		switch {
+		case chunk[i].err == nil:
+		case err != nil:
+			chunk[i].refuse(err)
+		default:
+			err = l.store(chunk[i : i+1])
+		}
+	}
+	return err
+}
+
+// misrouted reports whether a queue of the config's should have taken p.
+func (l *lane) misrouted(p parcel) bool {
+	return p.returned && (l.queue != "" || l.publisher.broker.cfg.Topology != config.TopologyVerify &&
+		slices.ContainsFunc(l.readers, func(s config.Subscription) bool { return route.Matches(s.Types, p.key) }))
+}
+
+func (l *lane) open() (*confirmChannel, error) {
+	if !l.ready.Load() {
+		if err := l.prepare(); err != nil {
+			return nil, err
+		}
+	}
+	return l.publisher.take()
+}
+
+func (l *lane) prepare() error {
+	l.preparing.Lock()
+	defer l.preparing.Unlock()
+	if l.ready.Load() {
+		return nil
+	}
+	b := l.publisher.broker
+	l.pace.wait(b.life)
+	err := b.ensureApart(b.life, l.needs)
+	l.pace.record(err)
+	l.ready.Store(err == nil)
+	return err
+}
+
+func (l *lane) unroutable(key string) error {
+	if l.queue != "" {
+		return fmt.Errorf("%v is missing", l)
+	}
+	return fmt.Errorf("no queue is bound to %v for the type %q: start a subscription first, or set the topic's rabbitmq.allow_unroutable", l, key)
+}
+
+var errNacked = errors.New("a queue rejected the message: it is full, or has lost its quorum")

@@ -1,0 +1,198 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+// tick is how often an idle session looks at its deadlines.
+const tick = 200 * time.Millisecond
+
+var errCancelled = errors.New("the server cancelled the consumer: the queue was deleted or is unavailable")
+
+// A session is one channel on one queue, and so one lease. Its goroutine alone
+// writes to the channel, so a tag can never go out on another.
+type session struct {
+	intake // guarded by the source's mutex
+
+	feed    *feed
+	conn    *conn
+	channel *amqp.Channel
+	closes  chan *amqp.Error
+	wake    chan struct{}
+	done    chan struct{}
+
+	pumped     chan struct{} // closed when the consumer ends; nil without one
+	hasAcked   bool
+	handedOver bool
+	over       chan error // says, once, that the feed needs another session, and why
+}
+
+func (s *session) poke() { signal(s.wake) }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (s *session) run() {
+	defer close(s.done)
+	src := s.feed.source
+	err := s.serve()
+
+	src.mu.Lock()
+	s.shed()
+	s.lease.Lose()
+	src.forget(s)
+	if err != nil && (!s.handedOver || src.closing) {
+		s.feed.doubt = s.feed.doubt || s.hasAcked || s.ledger.acked > 0
+		s.feed.fail(err)
+	}
+	src.mu.Unlock()
+
+	if err != nil {
+		_ = s.conn.call(src.link.life, s.channel.Close) // a failure leaves it closed too
+	}
+	if s.pumped != nil {
+		<-s.pumped
+	}
+	if !s.handedOver {
+		s.over <- err
+	}
+}
+
+// serve returns nil once it has closed the channel itself.
+func (s *session) serve() error {
+	src := s.feed.source
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		src.mu.Lock()
+		next := s.next(time.Now(), src.paused, src.closing)
+		src.mu.Unlock()
+		if err := s.perform(next); err != nil || next.close {
+			return err
+		}
+		select {
+		case <-s.wake:
+		case <-ticker.C:
+		case <-s.pumped:
+			return s.cause(errCancelled)
+		case e := <-s.closes:
+			if e == nil {
+				return amqp.ErrClosed
+			}
+			return e
+		}
+	}
+}
+
+// cause returns why the channel closed, or fallback if it is open.
+func (s *session) cause(fallback error) error {
+	if s.channel.IsClosed() {
+		if e := <-s.closes; e != nil {
+			return e
+		}
+		return amqp.ErrClosed
+	}
+	return fallback
+}
+
+func (s *session) perform(next step) error {
+	ctx := s.feed.source.link.life
+	if err := s.settle(next); err != nil {
+		return s.cause(err)
+	}
+	switch {
+	case next.cancel:
+		if err := s.conn.call(ctx, func() error { return s.channel.Cancel(consumerTag, false) }); err != nil {
+			return err
+		}
+		<-s.pumped
+		s.pumped = nil
+		s.poke()
+	case next.consume:
+		return s.consume(ctx)
+	case next.handOver:
+		s.handedOver = true
+		s.over <- nil
+	case next.close:
+		// The library calls it a success to close a channel that is gone.
+		if err := s.cause(nil); err != nil {
+			return err
+		}
+		return s.conn.call(ctx, s.channel.Close)
+	}
+	return nil
+}
+
+func (s *session) settle(next step) (err error) {
+	acks := next.ackThrough > 0 || len(next.acks) > 0
+	if !acks && len(next.nacks) == 0 {
+		return nil
+	}
+	s.hasAcked = s.hasAcked || acks
+	defer s.conn.watchdog()()
+	s.conn.socket.corked(func() {
+		if next.ackThrough > 0 {
+			err = s.channel.Ack(next.ackThrough, true)
+		}
+		for i := 0; i < len(next.acks) && err == nil; i++ {
+			err = s.channel.Ack(next.acks[i], false)
+		}
+		for i := 0; i < len(next.nacks) && err == nil; i++ {
+			err = s.channel.Nack(next.nacks[i], false, true)
+		}
+	})
+	return err
+}
+
+// consumerTag need only be unique within a channel.
+const consumerTag = "ferry"
+
+func (s *session) consume(ctx context.Context) error {
+	return s.conn.call(ctx, func() error {
+		if err := s.channel.Qos(s.prefetch, 0, false); err != nil {
+			return err
+		}
+		deliveries, err := s.channel.Consume(s.feed.queue, consumerTag, false, false, false, false, nil)
+		if err != nil {
+			return err
+		}
+		s.pumped = make(chan struct{})
+		go s.pump(deliveries, s.pumped)
+		return nil
+	})
+}
+
+// pump never waits for room, since the library would queue without bound.
+func (s *session) pump(deliveries <-chan amqp.Delivery, done chan<- struct{}) {
+	defer close(done)
+	f, src := s.feed, s.feed.source
+	for raw := range deliveries {
+		d := f.decode(&raw)
+		d.Receipt = adapters.Receipt{Lease: &s.lease, Tag: raw.DeliveryTag}
+		size, now := max(len(raw.Body), d.Size()), time.Now()
+		src.mu.Lock()
+		kept := s.admit(raw.DeliveryTag, size, now)
+		if kept {
+			s.push(d, size)
+		}
+		src.mu.Unlock()
+		if kept {
+			signal(src.arrived)
+		}
+	}
+}
+
+func (f *feed) describe(err error) error {
+	return fmt.Errorf("consuming the queue %q on RabbitMQ at %s: %w", f.queue, f.source.broker.server.name, err)
+}

@@ -1,0 +1,225 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+var errSourceClosed = errors.New("the RabbitMQ source is closed")
+
+// A source reads a group's queue and its replay queue, on a connection of its own.
+type source struct {
+	broker *Broker
+	sub    config.Subscription
+	log    *slog.Logger
+	link   *link
+	feeds  []*feed
+
+	wanted       context.Context // ends when closing begins
+	dismiss      context.CancelFunc
+	arrived      chan struct{}
+	running      sync.WaitGroup
+	warnOverflow sync.Once
+
+	mu       sync.Mutex
+	sessions []*session
+	turn     int
+	paused   bool
+	closing  bool
+}
+
+// Subscribe implements [adapters.Broker].
+func (b *Broker) Subscribe(ctx context.Context, subscription string) (adapters.Source, error) {
+	sub, err := b.subscription(subscription)
+	if err != nil {
+		return nil, err
+	}
+	src := &source{
+		broker:  b,
+		sub:     sub,
+		log:     b.log.With("subscription", subscription),
+		link:    b.newLink("consumer " + sub.Group),
+		arrived: make(chan struct{}, 1),
+	}
+	src.wanted, src.dismiss = context.WithCancel(src.link.life)
+	main, replay := src.newFeeds()
+	src.feeds = []*feed{main, replay}
+
+	// After an outage, only what a feed reads can keep it from reading.
+	group := groupTopology(b.cfg, sub)
+	if err = src.start(ctx, main, &group, topology{group.exchanges, []queue{mainQueue(b.cfg, sub)}}); err == nil {
+		err = src.start(ctx, replay, nil, topology{queues: []queue{replayQueue(sub)}})
+	}
+	if err != nil {
+		_ = src.Close(ctx) // nothing has been acked
+		return nil, fmt.Errorf("subscription %q: %w", subscription, err)
+	}
+	b.unchecked(fmt.Sprintf("that the server's consumer_timeout is at least rabbitmq.ack_timeout, %v", b.cfg.RabbitMQ.AckTimeout))
+	return src, nil
+}
+
+func (src *source) newFeeds() (main, replay *feed) {
+	cfg, sub := src.broker.cfg, src.sub
+	timeout, margin := cfg.RabbitMQ.AckTimeout, ackMargin(cfg.RabbitMQ)
+	share := func(messages, bytes int) rules {
+		prefetch := min(max(messages, 1), math.MaxUint16)
+		return rules{
+			prefetch: prefetch, maxPrefetch: prefetch, maxBytes: bytes,
+			recallAge: timeout - margin - sub.Timeout, loseAge: timeout - margin/2, patience: patience,
+		}
+	}
+	messages, bytes := sub.Buffer.Messages, int(sub.Buffer.Bytes)
+	main = &feed{source: src, queue: mainQueue(cfg, sub).name, topics: map[string]string{}, rules: share(messages, bytes-bytes/4)}
+	main.rules.strict = sub.Ordering == config.OrderingStrict
+	for _, topic := range sub.Topics {
+		main.topics[exchangeOf(cfg.Topic(topic)).name] = topic
+	}
+	return main, &feed{source: src, queue: replayQueue(sub).name, rules: share(messages/2, bytes/4)}
+}
+
+func (src *source) start(ctx context.Context, f *feed, first *topology, later topology) error {
+	s, err := f.open(ctx, first)
+	if err == nil {
+		src.running.Go(func() { f.supervise(s, later) })
+	}
+	return err
+}
+
+func (src *source) forget(s *session) {
+	src.sessions = slices.DeleteFunc(src.sessions, func(other *session) bool { return other == s })
+}
+
+func (src *source) Receive(ctx context.Context, batch []adapters.Delivery, maxBytes int) (int, error) {
+	for {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		if src.wanted.Err() != nil {
+			return 0, errSourceClosed
+		}
+		if n := src.fill(batch, maxBytes); n > 0 || len(batch) == 0 {
+			return n, nil
+		}
+		select {
+		case <-src.arrived:
+		case <-src.wanted.Done():
+		case <-ctx.Done():
+		}
+	}
+}
+
+// fill takes from the sessions in turn, so that neither queue starves the other.
+func (src *source) fill(batch []adapters.Delivery, maxBytes int) (n int) {
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	bytes := 0
+	for empty := 0; !src.paused && empty < len(src.sessions) && n < len(batch) && (n == 0 || bytes < maxBytes); {
+		src.turn = (src.turn + 1) % len(src.sessions)
+		s := src.sessions[src.turn]
+		if len(s.ready) == 0 {
+			empty++
+			continue
+		}
+		batch[n] = s.pop()
+		bytes += batch[n].Size()
+		n, empty = n+1, 0
+		if len(s.ready) == 0 && !s.consuming {
+			s.poke()
+		}
+	}
+	return n
+}
+
+func (src *source) Ack(_ context.Context, receipts []adapters.Receipt) error {
+	src.settle(receipts, acked)
+	return nil
+}
+
+func (src *source) Release(_ context.Context, receipts []adapters.Receipt) error {
+	src.settle(receipts, abandoned)
+	return nil
+}
+
+func (src *source) settle(receipts []adapters.Receipt, state entryState) {
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	for _, r := range receipts {
+		i := slices.IndexFunc(src.sessions, func(s *session) bool { return &s.lease == r.Lease })
+		if i < 0 || r.Lease.Lost() {
+			for _, f := range src.feeds {
+				f.doubt = f.doubt || state == acked && f.err != nil
+			}
+			continue
+		}
+		s := src.sessions[i]
+		s.ledger.mark(r.Tag, state)
+		if state == abandoned {
+			s.shed() // nothing that came after it may overtake it
+		}
+		s.poke()
+	}
+}
+
+func (src *source) Pause(paused bool) {
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	src.paused = paused
+	for _, s := range src.sessions {
+		s.poke()
+	}
+	signal(src.arrived)
+}
+
+func (src *source) Health() error {
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	for _, f := range src.feeds {
+		if f.err != nil {
+			return f.err
+		}
+	}
+	return nil
+}
+
+// Close relies on the server's answer to each channel's close, which follows
+// the acks before it.
+func (src *source) Close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
+	defer cancel()
+	src.mu.Lock()
+	again := src.closing
+	src.closing = true
+	open := slices.Clone(src.sessions)
+	src.mu.Unlock()
+	if again {
+		return nil
+	}
+	src.dismiss()
+
+	defer context.AfterFunc(ctx, src.link.end)()
+	for _, s := range open {
+		s.poke()
+	}
+	for _, s := range open {
+		<-s.done
+	}
+	src.link.close(ctx)
+	src.running.Wait()
+
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	for _, f := range src.feeds {
+		if f.doubt {
+			return fmt.Errorf("the last acks may not have been stored, so their messages may come again: %w", errors.Join(f.err, ctx.Err()))
+		}
+	}
+	return nil
+}
