@@ -1,12 +1,67 @@
 package config
 
+import "time"
+
 // Kafka is the top-level kafka block.
 type Kafka struct {
-	TLS TLS `yaml:"tls"`
+	TLS  TLS       `yaml:"tls"`
+	SASL KafkaSASL `yaml:"sasl"`
+
+	// ClientID names the service in the brokers' logs and quotas. Default: ferry.
+	ClientID string `yaml:"client_id"`
+
+	// Compression is none, gzip, snappy, lz4 or zstd, for what Ferry writes.
+	// Every codec is read. Default: none.
+	Compression string `yaml:"compression"`
+
+	// ReplicationFactor is given to the topics that Ferry creates. Default: 3,
+	// or the number of brokers if there are fewer.
+	ReplicationFactor int `yaml:"replication_factor"`
+
+	// MinInsyncReplicas is given to the topics that Ferry creates: the copies
+	// that must exist for a publish to succeed. Default: 2 from a replication
+	// factor of 3 up, and otherwise 1.
+	MinInsyncReplicas int `yaml:"min_insync_replicas"`
+}
+
+// KafkaSASL is an account. Setting any field turns SASL on, and then all are
+// required.
+type KafkaSASL struct {
+	// Mechanism is plain, scram-sha-256 or scram-sha-512. Without TLS, plain
+	// shows the password to the network.
+	Mechanism string `yaml:"mechanism"`
+
+	Username string `yaml:"username"`
+	Password string `yaml:"password"`
 }
 
 // KafkaTopic is a topic's kafka block.
 type KafkaTopic struct{}
 
 // KafkaSubscription is a subscription's kafka block.
-type KafkaSubscription struct{}
+type KafkaSubscription struct {
+	// Assignors are offered to the group in order of preference, out of
+	// cooperative-sticky, range, roundrobin and sticky. The members of a group
+	// must have one in common. With any but the first listed, each rebalance
+	// stops all of this member's partitions. Default: cooperative-sticky.
+	Assignors []string `yaml:"assignors"`
+
+	// InstanceID makes the member static: a restart within the session timeout
+	// gets its partitions back with no rebalance, and nobody reads them
+	// meanwhile. No two running processes may share one. Default: none.
+	InstanceID string `yaml:"instance_id"`
+
+	// SessionTimeout is how long a silent member keeps its partitions. They wait
+	// that long after a crash, and an outage that lasts longer cancels running
+	// handlers. Default: 20s.
+	SessionTimeout time.Duration `yaml:"session_timeout"`
+
+	// RebalanceTimeout is how long the group waits for a member to rejoin. When
+	// a partition moves, its running handlers get half of this, or the
+	// subscription's Drain if that is less. Default: 60s.
+	RebalanceTimeout time.Duration `yaml:"rebalance_timeout"`
+
+	// RetryPartitions is used when Ferry creates the group's delay and replay
+	// topics, and caps the members that share one's work. Default: 3.
+	RetryPartitions int `yaml:"retry_partitions"`
+}

@@ -1,0 +1,109 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/config"
+)
+
+var legalName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+
+// checkName applies Kafka's rule for topics and instance ids.
+func checkName(name string) error {
+	if !legalName.MatchString(name) || name == "." || name == ".." {
+		return fmt.Errorf("the name %q will not do on Kafka: use up to 249 letters, digits, dots, dashes and underscores", name)
+	}
+	return nil
+}
+
+func checkReplication(cfg config.Config) error {
+	factor, insync := cfg.Kafka.ReplicationFactor, cfg.Kafka.MinInsyncReplicas
+	switch {
+	case factor < 0 || factor > math.MaxInt16:
+		return cfg.Problem("kafka.replication_factor", "give a number from 1 to the number of brokers")
+	case insync < 0:
+		return cfg.Problem("kafka.min_insync_replicas", "give a number from 1 to the replication factor")
+	case factor > 0 && insync > factor, factor == 0 && insync > defaultReplication:
+		return cfg.Problem("kafka.min_insync_replicas",
+			"no publish could succeed with more than the replication factor: lower it, or raise kafka.replication_factor")
+	}
+	return nil
+}
+
+// checkNames finds the topics that Kafka would refuse, and those that clash.
+func checkNames(cfg config.Config) error {
+	var problems []error
+	type use struct{ name, key string }
+	taken := map[string]use{}
+	take := func(key, name string) bool {
+		// Kafka refuses a topic that differs from another only in . against _.
+		folded := strings.ReplaceAll(name, "_", ".")
+		err := checkName(name)
+		if other, clash := taken[folded]; clash {
+			err = fmt.Errorf("the topic %s collides with %s of %s: rename one", name, other.name, other.key)
+		}
+		if err != nil {
+			problems = append(problems, cfg.Problem(key, err.Error()))
+			return false
+		}
+		taken[folded] = use{name, key}
+		return true
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Topics)) {
+		take("topics."+name+".name", cfg.Topics[name].Name)
+		if cfg.Topics[name].Partitions > math.MaxInt32 {
+			problems = append(problems, cfg.Problem("topics."+name+".partitions", "more than Kafka can number: give fewer"))
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
+		for _, d := range privateTopics(cfg, name) {
+			if !take("subscriptions."+name+".group", d.name) {
+				break
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func checkGroups(cfg config.Config) error {
+	var problems []error
+	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
+		refuse := func(key, text string) {
+			problems = append(problems, cfg.Problem("subscriptions."+name+"."+key, text))
+		}
+		sub := cfg.Subscriptions[name]
+		for otherName, other := range cfg.Subscriptions {
+			if sub.Group == retryGroup(other) {
+				refuse("group", fmt.Sprintf("%s is the group that reads the retries of %s: rename one", sub.Group, otherName))
+			}
+		}
+		k := groupSettings(sub)
+		for i, assignor := range k.Assignors {
+			if assignors[assignor] == nil {
+				refuse("kafka.assignors", fmt.Sprintf("%q is not an assignor: use cooperative-sticky, range, roundrobin or sticky", assignor))
+			} else if slices.Contains(k.Assignors[:i], assignor) {
+				refuse("kafka.assignors", assignor+" is listed twice: remove one")
+			}
+		}
+		if err := checkName(k.InstanceID); err != nil && k.InstanceID != "" {
+			refuse("kafka.instance_id", err.Error())
+		}
+		if k.SessionTimeout < time.Second || k.SessionTimeout > maxGroupTimeout {
+			refuse("kafka.session_timeout", "give 1s to 24h; most clusters take only 6s to 30m")
+		}
+		if k.RebalanceTimeout < 3*time.Second || k.RebalanceTimeout > maxGroupTimeout {
+			refuse("kafka.rebalance_timeout", "give 3s to 24h: a member needs time to commit and rejoin")
+		}
+		if k.RetryPartitions < 1 || k.RetryPartitions > math.MaxInt32 {
+			refuse("kafka.retry_partitions", "give a number of partitions, from 1 up")
+		}
+	}
+	return errors.Join(problems...)
+}

@@ -1,0 +1,161 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// A coordinator is the broker that keeps one group, wherever that is.
+type coordinator struct {
+	cluster *cluster
+	group   string
+	addr    atomic.Pointer[string] // nil until found
+}
+
+// askCoordinator returns the answer's code as the error, and has the next call
+// look for the coordinator again if it may have moved.
+func askCoordinator[Req, Res any](ctx context.Context, c *coordinator, timeout time.Duration,
+	send func(*sarama.Broker, Req) (Res, error), req Req, code func(Res) sarama.KError,
+) (res Res, err error) {
+	addr := c.addr.Load()
+	if addr == nil {
+		found, err := askAny(ctx, c.cluster, (*sarama.Broker).FindCoordinator,
+			sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.group, CoordinatorType: sarama.CoordinatorGroup})
+		if err == nil {
+			err = codeError(found.Err)
+		}
+		if err != nil {
+			return res, fmt.Errorf("finding the coordinator: %w", err)
+		}
+		addr = new(found.Coordinator.Addr())
+		c.addr.Store(addr)
+	}
+	if res, err = ask(ctx, &c.cluster.pool, *addr, timeout, send, req); err != nil {
+		c.addr.CompareAndSwap(addr, nil)
+		return res, err
+	}
+	if err = codeError(code(res)); moved(err) {
+		c.addr.CompareAndSwap(addr, nil)
+	}
+	return res, err
+}
+
+func moved(err error) bool {
+	return isAny(err, sarama.ErrNotCoordinatorForConsumer, sarama.ErrConsumerCoordinatorNotAvailable)
+}
+
+// An identity is what the group knows a member by.
+type identity struct {
+	member     string
+	generation int32
+	instance   *string
+}
+
+const noGeneration = -1
+
+// committed returns the group's commits, of those partitions that have one.
+func (c *coordinator) committed(ctx context.Context, partitions []partition) (map[partition]commit, error) {
+	req := sarama.NewOffsetFetchRequest(c.cluster.conf.Version, c.group, byTopic(partitions))
+	res, err := askCoordinator(ctx, c, lookupTimeout, (*sarama.Broker).FetchOffset, req, (*sarama.OffsetFetchResponse).GroupError)
+	if err != nil {
+		return nil, fmt.Errorf("reading the group's position: %w", err)
+	}
+	commits := map[partition]commit{}
+	for _, p := range partitions {
+		switch block := res.GetBlock(p.topic, p.index); {
+		case block == nil:
+			return nil, fmt.Errorf("reading the group's position in %s: %w", p, sarama.ErrIncompleteResponse)
+		case block.Err != sarama.ErrNoError:
+			return nil, fmt.Errorf("reading the group's position in %s: %w", p, block.Err)
+		case block.Offset >= 0:
+			commits[p] = commit{block.Offset, block.Metadata}
+		}
+	}
+	return commits, nil
+}
+
+// store commits, and returns the partitions that the broker confirmed and why
+// any other failed.
+func (c *coordinator) store(ctx context.Context, as identity, commits map[partition]commit) ([]partition, error) {
+	req := &sarama.OffsetCommitRequest{Version: 7, ConsumerGroup: c.group, RetentionTime: -1,
+		ConsumerID: as.member, ConsumerGroupGeneration: as.generation, GroupInstanceId: as.instance}
+	for p, commit := range commits {
+		req.AddBlockWithLeaderEpoch(p.topic, p.index, commit.offset, -1, 0, commit.metadata)
+	}
+	var stored []partition
+	_, err := askCoordinator(ctx, c, lookupTimeout, (*sarama.Broker).CommitOffset, req,
+		func(res *sarama.OffsetCommitResponse) (failure sarama.KError) {
+			for p := range commits {
+				switch code, answered := res.Errors[p.topic][p.index]; {
+				case !answered:
+					failure = sarama.ErrUnknown
+				case code != sarama.ErrNoError:
+					failure = code
+				default:
+					stored = append(stored, p)
+				}
+			}
+			return failure
+		})
+	if err != nil {
+		return stored, fmt.Errorf("committing: %w", err)
+	}
+	return stored, nil
+}
+
+func (c *coordinator) heartbeat(ctx context.Context, as identity, timeout time.Duration) error {
+	req := &sarama.HeartbeatRequest{Version: 3, GroupId: c.group, MemberId: as.member, GenerationId: as.generation, GroupInstanceId: as.instance}
+	_, err := askCoordinator(ctx, c, timeout, (*sarama.Broker).Heartbeat, req,
+		func(res *sarama.HeartbeatResponse) sarama.KError { return res.Err })
+	return err
+}
+
+func (c *coordinator) leave(ctx context.Context, as identity) error {
+	req := &sarama.LeaveGroupRequest{Version: 1, GroupId: c.group, MemberId: as.member}
+	_, err := askCoordinator(ctx, c, lookupTimeout, (*sarama.Broker).LeaveGroup, req,
+		func(res *sarama.LeaveGroupResponse) sarama.KError { return res.Err })
+	return err
+}
+
+// assigned returns the partitions that some member has, or nil during a rebalance.
+func (c *coordinator) assigned(ctx context.Context) (map[partition]bool, error) {
+	req := &sarama.DescribeGroupsRequest{Version: 4, Groups: []string{c.group}}
+	res, err := askCoordinator(ctx, c, lookupTimeout, (*sarama.Broker).DescribeGroups, req,
+		func(res *sarama.DescribeGroupsResponse) sarama.KError {
+			if len(res.Groups) != 1 {
+				return sarama.ErrUnknown
+			}
+			return res.Groups[0].Err
+		})
+	if err != nil || res.Groups[0].State != "Stable" {
+		return nil, err
+	}
+	all := map[partition]bool{}
+	for _, member := range res.Groups[0].Members {
+		assignment, err := member.GetMemberAssignment()
+		if err != nil {
+			return nil, err
+		}
+		for p := range partitionSet(assignment) {
+			all[p] = true
+		}
+	}
+	return all, nil
+}
+
+func partitionSet(assignment *sarama.ConsumerGroupMemberAssignment) map[partition]bool {
+	set := map[partition]bool{}
+	if assignment == nil {
+		return set
+	}
+	for topic, indexes := range assignment.Topics {
+		for _, index := range indexes {
+			set[partition{topic, index}] = true
+		}
+	}
+	return set
+}

@@ -1,0 +1,237 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+const (
+	longPoll = 500 * time.Millisecond
+
+	// A fetch is sized in bytes on the wire, and a compressed byte can stand for
+	// thousands. So it starts small, and follows what the answers unpack to. The
+	// broker always sends one whole batch, however small the size.
+	minFetch = 1 << 10
+	maxFetch = 4 << 20
+
+	// delayGrain is the least time between two fetches of a delay partition that
+	// has records waiting, since each reads some that are not yet due.
+	delayGrain = 50 * time.Millisecond
+)
+
+// startFetchers gives each leader a fetcher, which ends when it leads no claim.
+func (m *member) startFetchers() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, c := range m.claims {
+		if addr := c.leader.addr; addr != "" && m.fetchers[addr] == nil {
+			f := &fetcher{member: m, addr: addr, wake: make(chan struct{}, 1), size: minFetch}
+			m.fetchers[addr] = f.wake
+			m.running.Go(f.run)
+		}
+	}
+	m.wakeFetchers()
+}
+
+// wakeFetchers is called with the mutex held.
+func (m *member) wakeFetchers() {
+	for _, wake := range m.fetchers {
+		signal(wake)
+	}
+}
+
+// A fetcher reads a member's partitions on one broker.
+type fetcher struct {
+	*member
+	addr string
+	wake chan struct{}
+	size int
+}
+
+// A reader is one claim's part in one fetch. It lets the answer be unpacked
+// without the mutex.
+type reader struct {
+	claim *claim
+	lease *adapters.Lease
+	from  int64
+	epoch int32 // of the leader
+
+	next             int64
+	deliveries       []adapters.Delivery
+	epochs           []int32 // of each delivery
+	resume, deadline time.Time
+	err              error
+}
+
+func (f *fetcher) run() {
+	for f.life.Err() == nil {
+		readers, due, needed := f.plan()
+		if !needed {
+			return
+		}
+		if len(readers) > 0 {
+			f.fetch(readers, min(max(due, time.Millisecond), longPoll))
+			continue
+		}
+		select {
+		case <-f.wake:
+		case <-time.After(due):
+		case <-f.life.Done():
+		}
+	}
+}
+
+// plan returns the claims to fetch now, and how soon another will be due.
+func (f *fetcher) plan() (readers []reader, due time.Duration, needed bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now, due := time.Now(), time.Minute
+	for _, c := range f.claims {
+		if c.leader.addr != f.addr {
+			continue
+		}
+		needed = true
+		switch {
+		case c.phase != reading || c.lease.Recalled() || f.source.paused || !f.queue.hungry():
+		case c.resume.After(now):
+			due = min(due, c.resume.Sub(now))
+		default:
+			readers = append(readers, reader{claim: c, lease: c.lease, from: c.tracker.next, next: c.tracker.next, epoch: c.leader.epoch, deadline: c.deadline})
+		}
+	}
+	if !needed {
+		delete(f.fetchers, f.addr)
+	}
+	return readers, due, needed
+}
+
+func (f *fetcher) fetch(readers []reader, wait time.Duration) {
+	req := f.source.cluster.newFetch(f.size, wait)
+	for _, r := range readers {
+		req.AddBlock(r.claim.partition.topic, r.claim.partition.index, r.from, int32(f.size), r.epoch)
+	}
+	res, err := f.source.cluster.fetch(f.life, f.addr, req)
+
+	f.mu.Lock()
+	room, limit := f.queue.room(), f.queue.limit
+	f.mu.Unlock()
+	var taken load
+	more, overflowed := false, false
+	for i := range readers {
+		r := &readers[i]
+		if r.err = err; err != nil {
+			continue
+		}
+		block := res.GetBlock(r.claim.partition.topic, r.claim.partition.index)
+		if block == nil {
+			continue // throttled
+		}
+		if r.err = codeError(block.Err); r.err == nil {
+			overflowed = !r.unpack(block, &taken, room) || overflowed
+			more = more || r.resume.IsZero() && r.next < block.LastStableOffset
+		}
+	}
+	if overflowed {
+		f.size = max(f.size/2, minFetch)
+	} else if more && (load{3 * taken.messages, 3 * taken.bytes}).below(limit) {
+		f.size = max(min(2*f.size, maxFetch, limit.bytes/2), minFetch)
+	}
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for i := range readers {
+		f.admit(&readers[i])
+	}
+}
+
+// unpack makes deliveries of whole batches while taken is below room, and
+// reports whether it had room for all. The rest are fetched again. So are the
+// records of a delay topic from the first that is not due, which therefore take
+// no memory while they wait.
+func (r *reader) unpack(block *sarama.FetchResponseBlock, taken *load, room load) bool {
+	c, now := r.claim, time.Now()
+	for batch := range committedBatches(block) {
+		if taken.messages > 0 && !taken.below(room) && len(batch.Records) > 0 {
+			return false
+		}
+		for record := range recordsFrom(batch, r.from) {
+			if c.topic.step > 0 && r.waits(record, c.topic.step, now) {
+				r.next = record.offset
+				return true
+			}
+			d := record.delivery(c.partition, c.topic.logical)
+			d.Receipt = adapters.Receipt{Lease: r.lease, Tag: uint64(record.offset)}
+			taken.add(&d)
+			r.deliveries, r.epochs = append(r.deliveries, d), append(r.epochs, record.epoch)
+		}
+		r.next = max(r.next, batch.LastOffset()+1)
+	}
+	return true
+}
+
+// waits reports whether a delay topic's record is not due, and sets when to
+// look again.
+func (r *reader) waits(record fetched, step time.Duration, now time.Time) bool {
+	// The timestamp was rounded down.
+	due := record.at.Add(step + time.Millisecond)
+	if due.After(now.Add(step + time.Second)) {
+		// The writer's clock is ahead. Such records wait one step between them;
+		// any that this lets out early goes round again.
+		if r.deadline.IsZero() {
+			r.deadline = now.Add(step)
+		}
+		due = r.deadline
+	} else {
+		r.deadline = time.Time{}
+	}
+	if !due.After(now) {
+		return false
+	}
+	r.resume = now.Add(max(due.Sub(now), delayGrain))
+	return true
+}
+
+// admit queues what a reader found, unless its claim has moved on meanwhile.
+// The mutex is held.
+func (f *fetcher) admit(r *reader) {
+	c := r.claim
+	if c.lease != r.lease || c.lease.Recalled() || c.phase != reading || c.tracker.next != r.from || f.life.Err() != nil {
+		return
+	}
+	switch {
+	case errors.Is(r.err, sarama.ErrOffsetOutOfRange):
+		c.phase = astray
+		signal(f.misplaced)
+		return
+	case r.err != nil:
+		if f.fetchTrouble() == nil && !isAny(r.err, sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch) {
+			f.log.Warn("kafka: a fetch failed; trying again", "partition", c.partition.String(), "error", r.err)
+		}
+		c.trouble = fmt.Errorf("fetching %s: %w", c.partition, r.err)
+		if c.leader.addr == f.addr {
+			c.leader.addr = ""
+		}
+		signal(f.misplaced)
+		return
+	}
+	c.trouble, c.resume, c.deadline = nil, r.resume, r.deadline
+	if r.next == r.from {
+		return
+	}
+	wanted := r.deliveries[:0]
+	for i := range r.deliveries {
+		if c.tracker.read(int64(r.deliveries[i].Receipt.Tag), r.epochs[i]) {
+			wanted = append(wanted, r.deliveries[i])
+		}
+	}
+	clear(r.deliveries[len(wanted):])
+	c.tracker.advance(r.next)
+	c.version++
+	f.queue.put(c, wanted)
+	signal(f.source.arrived)
+}

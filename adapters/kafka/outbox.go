@@ -1,0 +1,287 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+// An outbox sends one partition's records, a batch at a time. It has a
+// goroutine only while it has records.
+type outbox struct {
+	producer    *producer
+	destination destination
+	partition   partition
+
+	// Guarded by the producer's mutex.
+	queue   []*entry
+	running bool
+	trouble error // why the last attempt failed
+
+	// The goroutine's own.
+	id       int64
+	epoch    int16
+	sequence int32
+	pause    backoff.BackOff // nil while all is well
+}
+
+func (o *outbox) named(err error) error { return fmt.Errorf("partition %s: %w", o.partition, err) }
+
+// add is called with the producer's mutex held.
+func (o *outbox) add(e *entry) {
+	o.queue = append(o.queue, e)
+	if !o.running {
+		o.running = true
+		o.producer.running.Go(o.run)
+	}
+}
+
+func (o *outbox) run() {
+	for o.hasWork() {
+		t, addr, err := o.prepare()
+		switch {
+		case err == nil:
+			if entries, size := o.take(t.limit); len(entries) > 0 {
+				o.deliver(t, addr, entries, size)
+			}
+		case hopeless(err):
+			o.refuseQueue(err)
+		default:
+			o.rest(err)
+		}
+	}
+}
+
+// hasWork drops the entries whose callers have left. With none to send, it
+// marks the goroutine as ended.
+func (o *outbox) hasWork() bool {
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	for len(o.queue) > 0 && o.queue[0].state == settled {
+		o.queue = o.queue[1:]
+	}
+	if o.running = len(o.queue) > 0 && !o.producer.closed; !o.running {
+		o.queue = nil
+	}
+	return o.running
+}
+
+// prepare finds the leader, afresh after a failure, and an identity to send under.
+func (o *outbox) prepare() (t *target, addr string, err error) {
+	maxAge := time.Duration(math.MaxInt64)
+	if o.pause != nil {
+		maxAge = 10 * time.Millisecond // another partition's lookup of just now will do
+	}
+	if t, err = o.producer.lookUp(o.producer.life, o.destination, maxAge); err != nil {
+		return nil, "", err
+	}
+	leader, err := t.leader(o.partition)
+	if err != nil {
+		return nil, "", err
+	}
+	if o.id == noProducerID || o.epoch == math.MaxInt16 {
+		id, err := o.producer.identity(o.id)
+		if err != nil {
+			return nil, "", err
+		}
+		o.id, o.epoch, o.sequence = id, 0, 0
+	}
+	return t, leader.addr, nil
+}
+
+// take removes the next batch's entries from the queue.
+func (o *outbox) take(limit int) (entries []*entry, size int) {
+	// Some is kept free, since a codec can make random bytes a little longer.
+	room := maxBatchBytes
+	if limit > 0 {
+		room = min(room, limit)
+	}
+	room -= room / 16
+
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	size, taken := batchOverhead, 0
+	for _, e := range o.queue {
+		if e.state == queued {
+			if len(entries) > 0 && (size+e.size > room || e.alone || entries[0].alone) {
+				break
+			}
+			e.state = flying
+			entries, size = append(entries, e), size+e.size
+		}
+		taken++
+	}
+	clear(o.queue[:taken])
+	o.queue = o.queue[taken:]
+	return entries, size
+}
+
+// deliver sends a batch until it has an outcome. A batch that a broker may have
+// is repeated exactly, so that its sequence number lets the broker drop the
+// repeat. One that no broker has goes back in the queue, from which a caller
+// can still withdraw its part.
+func (o *outbox) deliver(t *target, addr string, entries []*entry, size int) {
+	batch := o.newBatch(t, entries, size)
+	doubtful := false
+	for err := o.producer.ship(addr, shipment{partition: o.partition, batch: batch}, size); ; {
+		doubtful = doubtful || !notStored(err)
+		switch {
+		case err == nil || errors.Is(err, sarama.ErrDuplicateSequenceNumber):
+			o.confirm(entries)
+			return
+		case isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge) && !doubtful:
+			o.tooLarge(t, entries, err)
+			return
+		case errors.Is(err, sarama.ErrInvalidRecord) && !doubtful && len(entries) > 1:
+			o.requeue(entries, true) // to find which
+			return
+		case hopeless(err):
+			o.fail(entries, err, doubtful)
+			return
+		case outOfSequence(err):
+			o.newEpoch()
+		}
+		if !doubtful {
+			o.requeue(entries, false)
+			o.rest(err)
+			return
+		}
+		if !o.rest(err) || !o.awaited(entries) {
+			o.fail(entries, err, true)
+			return
+		}
+		if _, addr, err = o.prepare(); err == nil {
+			batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = o.id, o.epoch, o.sequence
+			err = o.producer.ship(addr, shipment{partition: o.partition, batch: batch}, size)
+		}
+	}
+}
+
+func (o *outbox) newBatch(t *target, entries []*entry, size int) *sarama.RecordBatch {
+	conf, now := &o.producer.cluster.conf.Producer, time.Now().Truncate(time.Millisecond)
+	batch := &sarama.RecordBatch{
+		Version: 2, Codec: conf.Compression, CompressionLevel: conf.CompressionLevel,
+		FirstTimestamp: now, MaxTimestamp: now,
+		ProducerID: o.id, ProducerEpoch: o.epoch, FirstSequence: o.sequence,
+		LastOffsetDelta: int32(len(entries) - 1), Records: make([]*sarama.Record, len(entries)),
+	}
+	if t.private() && (size > maxBatchBytes || t.limit > 0 && size > t.limit) {
+		// Its original may have fitted only compressed.
+		batch.Codec, batch.CompressionLevel = sarama.CompressionZSTD, sarama.CompressionLevelDefault
+	}
+	for i, e := range entries {
+		e.record.OffsetDelta = int64(i)
+		batch.Records[i] = &e.record
+	}
+	return batch
+}
+
+// notStored reports whether an attempt certainly left nothing in the log. A
+// leader that is deposed while it waits for its replicas says that it is not
+// the leader, so that is no such answer.
+func notStored(err error) bool {
+	_, unsent := errors.AsType[unsentError](err)
+	return unsent || outOfSequence(err) || rejected(err) ||
+		isAny(err, sarama.ErrNotEnoughReplicas, sarama.ErrTopicAuthorizationFailed, sarama.ErrClusterAuthorizationFailed, sarama.ErrInvalidTopic)
+}
+
+func outOfSequence(err error) bool {
+	return isAny(err, sarama.ErrOutOfOrderSequenceNumber, sarama.ErrUnknownProducerID, sarama.ErrInvalidProducerEpoch)
+}
+
+// rejected reports whether the broker found fault with the records themselves.
+func rejected(err error) bool {
+	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge, sarama.ErrInvalidRecord,
+		sarama.ErrInvalidTimestamp, sarama.ErrUnsupportedCompressionType, sarama.ErrUnsupportedForMessageFormat)
+}
+
+func hopeless(err error) bool { return lasting(err) || rejected(err) || errors.Is(err, errMissing) }
+
+func (o *outbox) confirm(entries []*entry) {
+	if o.sequence += int32(len(entries)); o.sequence > math.MaxInt32-maxBatchBytes {
+		o.newEpoch()
+	}
+	o.pause = nil
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	o.trouble = nil
+	for _, e := range entries {
+		e.settle(nil)
+	}
+}
+
+// newEpoch starts the sequence afresh. It also has the broker refuse a batch of
+// the old epoch that turns up late, which would break the order.
+func (o *outbox) newEpoch() { o.epoch, o.sequence = min(o.epoch, math.MaxInt16-1)+1, 0 }
+
+func (o *outbox) fail(entries []*entry, err error, doubtful bool) {
+	o.newEpoch()
+	if err = o.named(err); !doubtful {
+		err = refused(err)
+	}
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	for _, e := range entries {
+		e.settle(err)
+	}
+}
+
+// tooLarge deals with a limit that is lower than it was known to be, or with a
+// copy that does not fit even compressed.
+func (o *outbox) tooLarge(t *target, entries []*entry, err error) {
+	p := o.producer
+	if o.destination.private() && p.topology.creates() {
+		// The source's limit may have grown. If this fails, so does the message.
+		_ = p.topology.ensure(p.life, o.destination)
+	}
+	fresh, lookupErr := p.lookUp(p.life, o.destination, 0)
+	if len(entries) > 1 || lookupErr == nil && fresh.limit > t.limit {
+		o.requeue(entries, true)
+		return
+	}
+	o.fail(entries, fmt.Errorf("%w: its %d bytes are over the topic's max.message.bytes (%w)", adapters.ErrTooLarge, entries[0].size, err), false)
+}
+
+func (o *outbox) requeue(entries []*entry, alone bool) {
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	for _, e := range entries {
+		if e.state == flying {
+			e.state, e.alone = queued, e.alone || alone
+		}
+	}
+	o.queue = append(entries, o.queue...)
+}
+
+func (o *outbox) refuseQueue(err error) {
+	err = refused(o.named(err))
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	for _, e := range o.queue {
+		e.settle(err)
+	}
+}
+
+func (o *outbox) awaited(entries []*entry) bool {
+	o.producer.mu.Lock()
+	defer o.producer.mu.Unlock()
+	return slices.ContainsFunc(entries, func(e *entry) bool { return e.state != settled })
+}
+
+// rest notes a failure and backs off. It reports whether the producer lives on.
+func (o *outbox) rest(err error) bool {
+	o.producer.mu.Lock()
+	o.trouble = err
+	o.producer.mu.Unlock()
+	if o.pause == nil {
+		o.pause = newBackoff()
+	}
+	return sleep(o.producer.life, o.pause.NextBackOff())
+}

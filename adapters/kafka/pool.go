@@ -1,0 +1,206 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	// requestTimeout bounds a request that has no reason to take long.
+	requestTimeout = 15 * time.Second
+
+	maxIdle = 8 // connections kept for each address
+)
+
+// A pool lends each request a connection of its own. Kafka answers a
+// connection's requests in order, so on a shared one a heartbeat would wait
+// behind a long poll, and a fetch behind a join.
+type pool struct {
+	conf *sarama.Config
+
+	mu     sync.Mutex
+	closed bool
+	idle   map[string][]*conn
+	open   map[*conn]struct{}
+}
+
+// A conn keeps the socket under a sarama connection, since closing that is the
+// only way to abandon a request.
+type conn struct {
+	broker *sarama.Broker
+	socket net.Conn
+}
+
+// Dial hands sarama the socket.
+func (c *conn) Dial(_, _ string) (net.Conn, error) { return c.socket, nil }
+
+func (c *conn) close() {
+	_ = c.socket.Close()
+	_ = c.broker.Close()
+}
+
+// unsentError marks a request that no broker has seen.
+type unsentError struct{ error }
+
+func (e unsentError) Unwrap() error { return e.error }
+
+// ask sends a request to the broker at addr. It may send it twice.
+func ask[Req, Res any](ctx context.Context, p *pool, addr string, timeout time.Duration,
+	send func(*sarama.Broker, Req) (Res, error), req Req,
+) (res Res, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errNoAnswer)
+	defer cancel()
+	request := func(b *sarama.Broker) (err error) {
+		res, err = send(b, req)
+		return err
+	}
+	if err = p.do(ctx, addr, request); err != nil {
+		err = fmt.Errorf("broker %s: %w", addr, err)
+	}
+	return res, err
+}
+
+var errNoAnswer = errors.New("no answer in time")
+
+func (p *pool) do(ctx context.Context, addr string, request func(*sarama.Broker) error) error {
+	if ctx.Err() != nil {
+		return unsentError{context.Cause(ctx)}
+	}
+	c := p.takeIdle(addr)
+	tried := c != nil
+	if tried {
+		err := p.use(ctx, c, request)
+		if err == nil {
+			p.putIdle(addr, c)
+			return nil
+		}
+		// The broker may just have closed what was idle, this one and its like.
+		for c := p.takeIdle(addr); c != nil; c = p.takeIdle(addr) {
+			p.discard(c)
+		}
+		if ctx.Err() != nil {
+			return err
+		}
+	}
+	c, err := p.connect(ctx, addr)
+	if err != nil && !tried {
+		return unsentError{err}
+	}
+	if err == nil {
+		err = p.use(ctx, c, request)
+	}
+	if err == nil {
+		p.putIdle(addr, c)
+	}
+	return err
+}
+
+// use runs f until ctx ends, and discards the connection if it fails.
+func (p *pool) use(ctx context.Context, c *conn, f func(*sarama.Broker) error) error {
+	stop := context.AfterFunc(ctx, c.close)
+	err := f(c.broker)
+	if !stop() {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		p.discard(c)
+	}
+	return err
+}
+
+func (p *pool) connect(ctx context.Context, addr string) (*conn, error) {
+	p.mu.Lock()
+	closed := p.closed
+	p.mu.Unlock()
+	if closed {
+		return nil, errClosed
+	}
+	socket, err := p.dial(ctx, addr)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{broker: sarama.NewBroker(addr), socket: socket}
+	p.mu.Lock()
+	if closed = p.closed; !closed {
+		p.open[c] = struct{}{}
+	}
+	p.mu.Unlock()
+	if closed {
+		c.close()
+		return nil, errClosed
+	}
+
+	conf := *p.conf
+	conf.Net.Proxy.Enable, conf.Net.Proxy.Dialer = true, c
+	err = p.use(ctx, c, func(b *sarama.Broker) error {
+		if err := b.Open(&conf); err != nil {
+			return err
+		}
+		if connected, err := b.Connected(); !connected {
+			return cmp.Or(err, sarama.ErrNotConnected)
+		}
+		return nil
+	})
+	return c, err
+}
+
+func (p *pool) dial(ctx context.Context, addr string) (net.Conn, error) {
+	settings := &p.conf.Net
+	if !settings.Proxy.Enable {
+		d := net.Dialer{Timeout: settings.DialTimeout, KeepAlive: settings.KeepAlive, LocalAddr: settings.LocalAddr}
+		return d.DialContext(ctx, "tcp", addr)
+	}
+	return settings.Proxy.Dialer.(contextDialer).DialContext(ctx, "tcp", addr) // Check has seen to the type
+}
+
+type contextDialer interface {
+	DialContext(ctx context.Context, network, addr string) (net.Conn, error)
+}
+
+func (p *pool) takeIdle(addr string) *conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	idle := p.idle[addr]
+	if len(idle) == 0 {
+		return nil
+	}
+	p.idle[addr] = idle[:len(idle)-1]
+	return idle[len(idle)-1]
+}
+
+func (p *pool) putIdle(addr string, c *conn) {
+	p.mu.Lock()
+	keep := !p.closed && len(p.idle[addr]) < maxIdle
+	if keep {
+		p.idle[addr] = append(p.idle[addr], c)
+	}
+	p.mu.Unlock()
+	if !keep {
+		p.discard(c)
+	}
+}
+
+func (p *pool) discard(c *conn) {
+	p.mu.Lock()
+	delete(p.open, c)
+	p.mu.Unlock()
+	c.close()
+}
+
+// close fails the requests under way, and all later ones.
+func (p *pool) close() {
+	p.mu.Lock()
+	open := p.open
+	p.closed, p.open, p.idle = true, nil, nil
+	p.mu.Unlock()
+	for c := range open {
+		c.close()
+	}
+}

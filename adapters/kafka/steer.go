@@ -1,0 +1,205 @@
+package kafka
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// steerInterval is how long a new partition, or a topic that was made anew, can
+// go unnoticed.
+const steerInterval = 5 * time.Second
+
+// steer keeps each claim pointed at its position and its leader.
+func (m *member) steer() {
+	pause := newBackoff()
+	for m.life.Err() == nil {
+		select {
+		case <-m.misplaced:
+		case <-time.After(steerInterval):
+		case <-m.life.Done():
+			return
+		}
+		err := m.steerOnce()
+
+		m.mu.Lock()
+		m.report(steering, err)
+		troubled := err != nil || m.fetchTrouble() != nil
+		m.mu.Unlock()
+		if err != nil {
+			signal(m.misplaced)
+		}
+		if troubled {
+			sleep(m.life, pause.NextBackOff())
+		} else {
+			pause.Reset()
+		}
+	}
+}
+
+func (m *member) steerOnce() error {
+	m.mu.Lock()
+	topics := distinct(m.names, slices.Collect(maps.Keys(m.planned)))
+	m.mu.Unlock()
+	l, err := m.source.cluster.describe(m.life, topics...)
+	if err != nil {
+		return err
+	}
+	// Each step does what it can, so that one partition's trouble stays its own.
+	failures := []error{m.follow(l), m.place(), m.rewind(l)}
+	m.startFetchers()
+	return cmp.Or(append(failures, m.remake(l), m.auditAssignment(l))...)
+}
+
+// follow applies a layout to the claims.
+func (m *member) follow(l layout) (failure error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for topic, planned := range m.planned {
+		// A topic that is missing keeps its claims, since it may soon be back.
+		if count := len(l.topics[topic].leaders); count > 0 && count != planned && !m.stale {
+			m.rejoin()
+		}
+	}
+	for _, c := range m.claims {
+		topic := l.topics[c.partition.topic]
+		leader, err := topic.leader(c.partition)
+		c.gone = errors.Is(err, errMissing)
+		if c.lease.Recalled() {
+			continue
+		}
+		if err != nil {
+			c.leader.addr, failure = "", err
+			continue
+		}
+		if none := (sarama.Uuid{}); c.phase != unplaced && topic.id != c.topicID && topic.id != none && c.topicID != none {
+			m.log.Error("kafka: the topic was deleted and made anew; reading from its oldest record", "partition", c.partition.String())
+			c.restart()
+		}
+		c.topicID = topic.id
+		if leader.epoch >= c.leader.epoch || c.trouble != nil { // else this broker's view is behind
+			c.leader = leader
+		}
+	}
+	for _, name := range m.names {
+		failure = cmp.Or(failure, l.topics[name].err)
+	}
+	return failure
+}
+
+// inPhase returns the live claims in any of the phases that have a leader.
+func (m *member) inPhase(phases ...phase) map[partition]*claim {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	found := map[partition]*claim{}
+	for p, c := range m.claims {
+		if slices.Contains(phases, c.phase) && c.leader.addr != "" && !c.lease.Recalled() {
+			found[p] = c
+		}
+	}
+	return found
+}
+
+// place starts new claims where the group's commits say.
+func (m *member) place() error {
+	claims := m.inPhase(unplaced)
+	if len(claims) == 0 {
+		return nil
+	}
+	commits, err := m.group.committed(m.life, slices.Collect(maps.Keys(claims)))
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for p, c := range claims {
+		c.phase = fresh
+		if commit, ok := commits[p]; ok {
+			if from, valid := commit.decode(c.topicID); valid {
+				c.startAt(from)
+			} else {
+				m.log.Error("kafka: the group's position is in an earlier topic of this name; reading from the oldest record", "partition", p.String())
+			}
+		} else if pin, ok := m.source.broker.pins.get(pinKey{m.group.group, c.topicID, p}); ok {
+			c.startAt(checkpoint{position: pin, epoch: -1})
+			c.version++
+		}
+	}
+	return nil
+}
+
+// rewind moves the claims that have no position in the log to its oldest record.
+func (m *member) rewind(l layout) error {
+	claims := m.inPhase(fresh, astray)
+	if len(claims) == 0 {
+		return nil
+	}
+	oldest, err := m.source.cluster.offsets(m.life, l, slices.Collect(maps.Keys(claims)), sarama.OffsetOldest)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for p, offset := range oldest {
+		c := claims[p]
+		switch position := c.tracker.next; {
+		case c.lease.Recalled():
+			continue
+		case c.phase == fresh:
+			c.startAt(checkpoint{position: offset, epoch: -1})
+		case position < offset:
+			m.log.Error("kafka: records were deleted before the group read them; reading from the oldest that is left",
+				"partition", p.String(), "position", position, "oldest", offset, "missed", offset-position)
+			c.tracker.skip(offset)
+			c.phase = reading
+		default:
+			m.log.Error("kafka: the group's position is past the end of the log; reading from the oldest record",
+				"partition", p.String(), "position", position, "oldest", offset)
+			leader := c.leader
+			c.restart()
+			c.leader = leader
+			c.startAt(checkpoint{position: offset, epoch: -1})
+		}
+		c.version++
+	}
+	return err
+}
+
+// remake creates private topics that went missing. A public one is left to
+// whoever deleted it, or to the next publish.
+func (m *member) remake(l layout) error {
+	var missing []destination
+	for _, d := range m.topics {
+		if d.private() && errors.Is(l.topics[d.name].err, errMissing) {
+			missing = append(missing, d)
+		}
+	}
+	if topology := m.source.broker.topology; len(missing) > 0 && topology.creates() {
+		return topology.ensure(m.life, missing...)
+	}
+	return nil
+}
+
+// auditAssignment is for a static member that has just started. The group gave
+// it what its earlier self had, with no rebalance, so a topic or a partition
+// that was added in between would be read by nobody.
+func (m *member) auditAssignment(l layout) error {
+	m.mu.Lock()
+	due := m.unaudited && !m.stale
+	m.mu.Unlock()
+	if !due {
+		return nil
+	}
+	assigned, err := m.group.assigned(m.life)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unaudited = false
+	if assigned != nil && slices.ContainsFunc(l.partitions(m.names...), func(p partition) bool { return !assigned[p] }) {
+		m.rejoin()
+	}
+	return nil
+}
