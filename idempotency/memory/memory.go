@@ -64,8 +64,11 @@ func (s *Store) claim(c *idempotency.Claim, now time.Time) {
 	case r.done:
 		c.Status = idempotency.Duplicate
 		return
+	case r.token == c.Token && r.held:
+		r.grant(c)
+		return
 	case r.token.Owner == c.Token.Owner:
-		if c.Token.Seq < r.token.Seq || c.Token.Seq == r.token.Seq && !r.held {
+		if c.Token.Seq <= r.token.Seq {
 			return
 		}
 	case s.running(r, now):
@@ -77,6 +80,10 @@ func (s *Store) claim(c *idempotency.Claim, now time.Time) {
 		}
 	}
 	r.token, r.held, r.alone, r.expires = c.Token, true, c.Alone, now.Add(c.Retention)
+	r.grant(c)
+}
+
+func (r *record) grant(c *idempotency.Claim) {
 	c.Status, c.Progress = idempotency.Granted, bytes.Clone(r.progress)
 	c.Crashes, c.CrashesAlone = r.crashes, r.crashesAlone
 }

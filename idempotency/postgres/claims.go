@@ -1,0 +1,146 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/idempotency/internal/sqlstore"
+)
+
+const (
+	// An insert cannot skip a row that another transaction is inserting. That is
+	// nearly always another claim about to commit, and is given this long.
+	insertWait = `SELECT set_config('lock_timeout', '50ms', true)`
+
+	// claimPatience bounds the search for the rows that held up a batch.
+	claimPatience = 2 * time.Second
+
+	// finishPatience is how long Finish goes on asking for a locked row.
+	finishPatience = 250 * time.Millisecond
+)
+
+var outcomes = map[idempotency.Outcome]string{idempotency.Released: "released", idempotency.Failed: "failed", idempotency.Done: "done"}
+
+// columns holds the arrays that both statements begin with.
+type columns struct {
+	keys, topics, groups     []string
+	owners, seqs, retentions []int64
+}
+
+func newColumns(n int) columns {
+	return columns{
+		make([]string, n), make([]string, n), make([]string, n),
+		make([]int64, n), make([]int64, n), make([]int64, n),
+	}
+}
+
+func (c columns) set(i int, row idempotency.Row, token idempotency.Token, retention time.Duration) {
+	c.keys[i], c.topics[i], c.groups[i] = row.Key, row.Topic, row.Group
+	c.owners[i], c.seqs[i], c.retentions[i] = token.Owner, token.Seq, retention.Microseconds()
+}
+
+func (c columns) and(more ...any) []any {
+	return append([]any{c.keys, c.topics, c.groups, c.owners, c.seqs, c.retentions}, more...)
+}
+
+// Claim implements [idempotency.Store].
+func (s *Store) Claim(ctx context.Context, batch []idempotency.Claim) error {
+	return s.wrap("claim in", s.claimAround(ctx, sqlstore.Claims(batch), time.Now().Add(claimPatience)))
+}
+
+// claimAround halves a batch that had to wait, until the rows at fault stand
+// alone. Those stay Busy.
+func (s *Store) claimAround(ctx context.Context, claims []*idempotency.Claim, until time.Time) error {
+	err := s.claim(ctx, claims)
+	if err != nil {
+		sqlstore.Unanswer(claims)
+	}
+	if !isContention(err) {
+		return err
+	}
+	if len(claims) <= 1 || time.Now().After(until) {
+		s.log.Warn("another transaction keeps the dedupe table or a new row of it locked, so messages wait")
+		return nil
+	}
+	if err := s.claimAround(ctx, claims[:len(claims)/2], until); err != nil {
+		return err
+	}
+	return s.claimAround(ctx, claims[len(claims)/2:], until)
+}
+
+func (s *Store) claim(ctx context.Context, claims []*idempotency.Claim) error {
+	input, alone := newColumns(len(claims)), make([]bool, len(claims))
+	for i, c := range claims {
+		input.set(i, c.Row, c.Token, c.Retention)
+		alone[i] = c.Alone
+	}
+	return s.work.transact(ctx, func(b *pgx.Batch) {
+		sqlstore.Unanswer(claims)
+		b.Queue(tuning)
+		b.Queue(insertWait)
+		b.Queue(claimRows, input.and(alone)...).Query(func(rows pgx.Rows) error {
+			var n, crashes, crashesAlone int
+			var granted bool
+			var progress []byte
+			_, err := pgx.ForEachRow(rows, []any{&n, &granted, &progress, &crashes, &crashesAlone}, func() error {
+				c := claims[n-1]
+				c.Status, c.Progress, c.Crashes, c.CrashesAlone = idempotency.Duplicate, progress, crashes, crashesAlone
+				if granted {
+					c.Status = idempotency.Granted
+				}
+				return nil
+			})
+			return err
+		})
+	})
+}
+
+// Finish implements [idempotency.Store]. If another transaction keeps a row
+// locked, the others are committed at once, and the call soon fails so that the
+// caller repeats it.
+func (s *Store) Finish(ctx context.Context, batch []idempotency.Result) error {
+	results := sqlstore.Results(batch)
+	var waited time.Duration
+	for pause := 2 * time.Millisecond; ; pause *= 2 {
+		skipped, err := s.finish(ctx, results)
+		switch {
+		case err != nil || len(skipped) == 0:
+		case waited >= finishPatience:
+			err = fmt.Errorf("another transaction keeps %d of the rows locked, among them one of the group %s", len(skipped), skipped[0].Row.Group)
+		default:
+			if err = sqlstore.Sleep(ctx, pause); err == nil {
+				results, waited = skipped, waited+pause
+				continue
+			}
+		}
+		return s.wrap("finish claims in", err)
+	}
+}
+
+func (s *Store) finish(ctx context.Context, results []*idempotency.Result) (skipped []*idempotency.Result, err error) {
+	input, outcome, progress := newColumns(len(results)), make([]string, len(results)), make([][]byte, len(results))
+	for i, r := range results {
+		input.set(i, r.Row, r.Token, r.Retention)
+		outcome[i], progress[i] = outcomes[r.Outcome], sqlstore.Progress(r)
+	}
+	err = s.work.transact(ctx, func(b *pgx.Batch) {
+		skipped = nil
+		b.Queue(tuning)
+		b.Queue(finishRows, input.and(outcome, progress)...).Query(func(rows pgx.Rows) error {
+			var n int
+			var lost bool
+			_, err := pgx.ForEachRow(rows, []any{&n, &lost}, func() error {
+				if results[n-1].Lost = lost; !lost {
+					skipped = append(skipped, results[n-1])
+				}
+				return nil
+			})
+			return err
+		})
+	})
+	return skipped, err
+}

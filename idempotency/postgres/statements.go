@@ -1,0 +1,99 @@
+package postgres
+
+// Both statements judge each row as their snapshot shows it, lock only the rows
+// that they will change, and skip any that is locked or has changed since. So
+// a row that a live claim holds is neither written nor locked by anyone else,
+// and its owner can complete it in a transaction at any isolation level.
+
+// tuning lasts for one transaction. On a table that was empty when it was
+// planned, the planner would choose to scan it all, and keep that plan as the
+// table grows. The costs of what is switched off would in turn set off the JIT.
+const tuning = `
+SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+	set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
+
+// running is true of a row d that a running lease holds.
+const running = `d.state = 'held' AND coalesce((SELECT o.expires_at > now() FROM ferry_owners o WHERE o.owner = d.owner), false)`
+
+// lookUp joins each input i to its row d, by one probe of the primary key.
+const lookUp = `
+	LEFT JOIN LATERAL (
+		SELECT d.ctid AS version, d.*, ` + running + ` AS running FROM ferry_dedupe d
+		WHERE d.key = i.key AND d.topic = i.topic AND d.consumer_group = i.consumer_group LIMIT 1
+	) d ON true`
+
+// lock keeps each row s of seen that is still as it was seen, and locks it.
+const lock = `
+	JOIN LATERAL (SELECT ctid FROM ferry_dedupe WHERE ctid = s.version FOR UPDATE SKIP LOCKED) l ON l.ctid = s.version`
+
+// claimRows returns a row for each claim that is granted or a duplicate.
+const claimRows = `
+WITH seen AS MATERIALIZED (
+	SELECT i.*, d.version, d.progress, d.crashes, d.crashes_alone, CASE
+		WHEN d.version IS NULL THEN 'new'
+		WHEN d.expires_at <= now() AND NOT d.running THEN 'expired'
+		WHEN d.state = 'done' THEN 'duplicate'
+		WHEN d.owner = i.owner AND d.seq = i.seq AND d.state = 'held' THEN 'repeated'
+		WHEN d.owner = i.owner AND d.seq >= i.seq THEN 'busy'
+		WHEN d.owner = i.owner OR d.state = 'free' THEN 'available'
+		WHEN d.running THEN 'busy'
+		ELSE 'crashed' END AS verdict
+	FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[], $7::boolean[])
+		WITH ORDINALITY AS i (key, topic, consumer_group, owner, seq, retention, alone, n)` + lookUp + `
+), locked AS MATERIALIZED (
+	SELECT s.* FROM seen s` + lock + `
+	WHERE s.verdict IN ('expired', 'available', 'crashed')
+), taken AS (
+	UPDATE ferry_dedupe d SET state = 'held', owner = s.owner, seq = s.seq, alone = s.alone,
+		expires_at = now() + s.retention * interval '1 microsecond',
+		progress = CASE WHEN s.verdict <> 'expired' THEN d.progress END,
+		crashes = CASE s.verdict WHEN 'expired' THEN 0 WHEN 'crashed' THEN d.crashes + 1 ELSE d.crashes END,
+		crashes_alone = CASE s.verdict WHEN 'expired' THEN 0 WHEN 'crashed' THEN d.crashes_alone + d.alone::integer ELSE d.crashes_alone END
+	FROM locked s WHERE d.ctid = s.version
+	RETURNING s.n, d.progress, d.crashes, d.crashes_alone
+), inserted AS (
+	INSERT INTO ferry_dedupe (key, topic, consumer_group, state, owner, seq, alone, expires_at)
+	SELECT key, topic, consumer_group, 'held', owner, seq, alone, now() + retention * interval '1 microsecond'
+	FROM seen WHERE verdict = 'new' ORDER BY n
+	ON CONFLICT DO NOTHING
+	RETURNING key, topic, consumer_group
+)
+SELECT n, true, progress, crashes, crashes_alone FROM taken
+UNION ALL
+SELECT n, true, progress, crashes, crashes_alone FROM seen WHERE verdict = 'repeated'
+UNION ALL
+SELECT n, false, NULL, 0, 0 FROM seen WHERE verdict = 'duplicate'
+UNION ALL
+-- RETURNING cannot give n, and a join to find it would be a quadratic loop.
+SELECT max(n), true, NULL, 0, 0 FROM (
+	SELECT n, key, topic, consumer_group FROM seen WHERE verdict = 'new'
+	UNION ALL
+	SELECT 0, key, topic, consumer_group FROM inserted
+) pairs GROUP BY key, topic, consumer_group HAVING count(*) = 2`
+
+// finishRows returns a row for each result that is lost (true) or that was
+// skipped (false).
+const finishRows = `
+WITH seen AS MATERIALIZED (
+	SELECT i.*, d.version, CASE
+		WHEN d.version IS NULL OR d.owner <> i.owner OR d.seq <> i.seq THEN 'lost'
+		WHEN d.expires_at <= now() AND NOT d.running THEN 'lost'
+		ELSE d.state END AS verdict
+	FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[], $7::text[], $8::bytea[])
+		WITH ORDINALITY AS i (key, topic, consumer_group, owner, seq, retention, outcome, progress, n)` + lookUp + `
+), locked AS MATERIALIZED (
+	SELECT s.* FROM seen s` + lock + `
+	WHERE s.verdict = 'held'
+), finished AS (
+	UPDATE ferry_dedupe d SET state = CASE s.outcome WHEN 'done' THEN 'done' ELSE 'free' END,
+		expires_at = now() + s.retention * interval '1 microsecond',
+		progress = CASE s.outcome WHEN 'released' THEN d.progress ELSE s.progress END,
+		crashes = CASE s.outcome WHEN 'released' THEN d.crashes ELSE 0 END,
+		crashes_alone = CASE s.outcome WHEN 'released' THEN d.crashes_alone ELSE 0 END
+	FROM locked s WHERE d.ctid = s.version
+	RETURNING s.n
+)
+SELECT n, true FROM seen WHERE verdict = 'lost'
+UNION ALL
+(SELECT n, false FROM seen WHERE verdict = 'held' EXCEPT SELECT n, false FROM finished)`

@@ -1,0 +1,62 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/ferry/ferry/idempotency/internal/sqlstore"
+)
+
+// Renew implements idempotency.Store. It also purges the owners whose leases
+// are over, which costs nothing more in the same commit.
+func (s *Store) Renew(ctx context.Context, owner int64, lease time.Duration) error {
+	return s.wrap("renew a lease in", s.owners.write(ctx, lockWait, func(ctx context.Context, conn *sql.Conn) error {
+		at := now()
+		_, err := conn.ExecContext(ctx, `INSERT OR REPLACE INTO ferry_owners (owner, expires_at) VALUES (?, ?)`, owner, at+lease.Milliseconds())
+		if err == nil {
+			_, err = conn.ExecContext(ctx, `DELETE FROM ferry_owners WHERE expires_at <= ?`, at)
+		}
+		return err
+	}))
+}
+
+// liveOwners returns the owners whose leases run at that time, as a JSON array.
+//
+// The caller must hold the dedupe file's write lock. An owner renews before it
+// claims, so no row that the caller sees can have an owner that is yet to appear.
+func (s *Store) liveOwners(ctx context.Context, at int64) (string, error) {
+	var owners string
+	err := whileLocked(ctx, lockWait, func() error {
+		return s.owners.db.QueryRowContext(ctx, `SELECT json_group_array(owner) FROM ferry_owners WHERE expires_at > ?`, at).Scan(&owners)
+	})
+	return owners, err
+}
+
+const (
+	anyExpired = `SELECT EXISTS (SELECT 1 FROM ferry_dedupe WHERE expires_at <= ?)`
+	purgeRows  = `
+DELETE FROM ferry_dedupe WHERE (key, topic, consumer_group) IN (
+	SELECT key, topic, consumer_group FROM ferry_dedupe
+	WHERE expires_at <= ? AND NOT (state = 'held' AND owner IN (SELECT value FROM json_each(?)))
+	ORDER BY expires_at LIMIT ?)`
+)
+
+func (s *Store) purge(ctx context.Context) (more bool, err error) {
+	// Looking first spares an idle file the write lock.
+	var due bool
+	err = whileLocked(ctx, lockWait, func() error { return s.dedupe.db.QueryRowContext(ctx, anyExpired, now()).Scan(&due) })
+	if err != nil || !due {
+		return false, err
+	}
+	err = s.inBatch(ctx, lockWait, func(ctx context.Context, b *batch) error {
+		owners, err := b.liveOwners()
+		if err != nil {
+			return err
+		}
+		purged, err := b.exec(ctx, purgeRows, b.now, owners, sqlstore.PurgeBatch)
+		more = purged == sqlstore.PurgeBatch
+		return err
+	})
+	return more, err
+}
