@@ -19,7 +19,7 @@ const MaxSize = 4 << 20
 
 var (
 	// ErrClosed refuses work after a broker's Close.
-	ErrClosed = fmt.Errorf("%w: the broker is closed", adapters.ErrRefused)
+	ErrClosed = errors.New("the broker is closed")
 
 	// ErrSourceClosed ends Receive after a source's Close.
 	ErrSourceClosed = errors.New("the source is closed")

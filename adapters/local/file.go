@@ -1,0 +1,180 @@
+package local
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/ferry/ferry/internal/batch"
+	"github.com/ferry/ferry/internal/embedded"
+)
+
+// A file is the database: a pool for reading, and one connection on which all
+// writes are group-committed.
+type file struct {
+	path   string
+	writes *batch.Group[change]
+
+	life context.Context // ends at close
+	end  context.CancelFunc
+
+	mu    sync.Mutex // orders the start of a call against close
+	calls sync.WaitGroup
+
+	opening chan struct{} // a lock, on which a context can give up
+	db      *sql.DB       // this and the rest are set once, by open
+	writer  *writer
+	info    fs.FileInfo
+}
+
+func newFile(path string) *file {
+	f := &file{path: path, opening: make(chan struct{}, 1)}
+	f.life, f.end = context.WithCancel(context.Background())
+	f.writes = batch.New(batchMessages, 1, f.commit)
+	return f
+}
+
+// use runs a call that close will wait for.
+func (f *file) use(call func() error) error {
+	f.mu.Lock()
+	if f.life.Err() != nil {
+		f.mu.Unlock()
+		return unwritten{embedded.ErrClosed}
+	}
+	f.calls.Add(1)
+	f.mu.Unlock()
+	defer f.calls.Done()
+	return call()
+}
+
+// explain names the file in an error.
+func (f *file) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	switch code(err) {
+	case sqlite3.SQLITE_NOTADB:
+		return fmt.Errorf("local broker %s: the file is not a SQLite database: move it away, or name another", f.path)
+	case sqlite3.SQLITE_BUSY:
+		return fmt.Errorf("local broker %s: another process keeps it locked, perhaps one that is stopped in a debugger: %w", f.path, err)
+	}
+	return fmt.Errorf("local broker %s: %w", f.path, err)
+}
+
+// open must succeed before anything is read or written. Unless create is set,
+// it changes nothing.
+func (f *file) open(ctx context.Context, create bool) error {
+	return f.use(func() error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		select {
+		case f.opening <- struct{}{}:
+			defer func() { <-f.opening }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if f.db != nil {
+			return nil
+		}
+		return f.explain(f.connect(ctx, create))
+	})
+}
+
+func (f *file) connect(ctx context.Context, create bool) error {
+	switch info, err := os.Stat(f.path); {
+	case errors.Is(err, fs.ErrNotExist) && !create:
+		return errNoBroker
+	case errors.Is(err, fs.ErrNotExist):
+		if err := os.MkdirAll(filepath.Dir(f.path), 0o750); err != nil {
+			return err
+		}
+	case err != nil:
+		return err
+	case info.IsDir():
+		return errors.New("it is a folder: name a file in it")
+	}
+	// As a URI, the path may hold ?, # and %. Locks are awaited by whileBusy, which
+	// unlike SQLite's own wait heeds a context.
+	name := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(f.path), "/")}
+	db, err := sql.Open("sqlite", name.String())
+	if err != nil {
+		return err
+	}
+	db.SetMaxOpenConns(3)
+	db.SetMaxIdleConns(3)
+	w, err := newWriter(ctx, db, create)
+	if err != nil {
+		return errors.Join(err, db.Close())
+	}
+	if f.info, err = os.Stat(f.path); err != nil {
+		return errors.Join(err, w.close(), db.Close())
+	}
+	f.db, f.writer = db, w
+	return nil
+}
+
+// present keeps writes from going to a file that nobody else can find.
+func (f *file) present() error {
+	info, err := os.Stat(f.path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(info, f.info) {
+		return errors.New("the file was deleted or replaced while in use: restart the service")
+	}
+	return err
+}
+
+// read runs a query on the pool. It sees all that has been committed, and does
+// not wait for writers.
+func (f *file) read(ctx context.Context, query string, args []any, each func(*sql.Rows) (more bool, err error)) error {
+	return f.use(func() error {
+		return f.explain(whileBusy(ctx, func() error {
+			// The queries are brief, and to interrupt one costs a goroutine.
+			rows, err := f.db.QueryContext(context.WithoutCancel(ctx), query, args...)
+			if err != nil {
+				return err
+			}
+			return scan(rows, each)
+		}))
+	})
+}
+
+func scan(rows *sql.Rows, each func(*sql.Rows) (more bool, err error)) error {
+	defer rows.Close()
+	for rows.Next() {
+		if more, err := each(rows); err != nil || !more {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (f *file) close(ctx context.Context) error {
+	f.mu.Lock()
+	f.end()
+	f.mu.Unlock()
+	done := make(chan error, 1)
+	go func() {
+		f.calls.Wait()
+		f.writes.Wait()
+		if f.db == nil {
+			done <- nil
+			return
+		}
+		done <- errors.Join(f.writer.close(), f.db.Close())
+	}()
+	select {
+	case err := <-done:
+		return f.explain(err)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

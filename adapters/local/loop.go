@@ -1,0 +1,131 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+// loop runs rounds until ctx ends. What piles up during one goes into the next,
+// which is how acks share a commit.
+func (s *source) loop(ctx context.Context) {
+	defer close(s.done)
+	retry := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		wait, err := s.step(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		s.report(err)
+		work := s.work
+		if err != nil {
+			wait, work = retry.NextBackOff(), nil
+		} else {
+			retry.Reset()
+		}
+		timer.Reset(wait)
+		select {
+		case <-work:
+		case <-timer.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// step runs a round if there is cause, and otherwise says how long none is needed.
+func (s *source) step(ctx context.Context) (wait time.Duration, err error) {
+	times, file := s.broker.timing, s.broker.file
+	s.mu.Lock()
+	r := s.plan()
+	wait = time.Until(s.term.renewed.Add(times.renew))
+	s.mu.Unlock()
+
+	// A source that is failing is well again only once it has written.
+	if r.leave || len(r.acks)+len(r.releases) > 0 || s.Health() != nil {
+		wait = 0
+	}
+	if wait > 0 && r.want.count > 0 {
+		wait, err = file.untilDue(ctx, r, min(wait, times.poll))
+	}
+	if wait > 0 || err != nil {
+		return wait, err
+	}
+	if err = file.writeOne(ctx, r.apply); ctx.Err() != nil {
+		return 0, ctx.Err() // the writer may still have r
+	}
+	if s.finish(r, err) {
+		s.log.Warn("the local broker's lease lapsed, so the messages that were held will be delivered again", "file", file.path)
+	}
+	return 0, err
+}
+
+// plan returns the next round. The caller holds the lock.
+func (s *source) plan() *round {
+	t := s.term
+	r := &round{
+		member: t.member, lease: s.broker.timing.lease, join: t.renewed.IsZero(), leave: t.lost(),
+		acks: t.acks, releases: t.releases, inlets: s.inlets, strict: s.sub.Ordering == config.OrderingStrict,
+	}
+	if !s.paused && len(s.claimed) == 0 {
+		r.want = s.want
+	}
+	return r
+}
+
+// finish takes in a round's results, and reports whether it began a new term.
+func (s *source) finish(r *round, err error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := s.term
+	switch {
+	case errors.Is(err, adapters.ErrRefused):
+	case err != nil:
+		t.end() // it may hold messages that it knows nothing of
+	case r.leave || r.evicted:
+		t.end()
+		s.term, s.claimed = newTerm(), nil
+		return true
+	default:
+		t.acks, t.releases = t.acks[len(r.acks):], t.releases[len(r.releases):]
+		if !t.lost() {
+			t.extend(r.renewed, s.broker.timing)
+			s.keep(r.claimed)
+		}
+	}
+	return false
+}
+
+func (s *source) keep(claimed []adapters.Delivery) {
+	if len(claimed) == 0 {
+		return
+	}
+	for i := range claimed {
+		claimed[i].Receipt.Lease = &s.term.lease
+	}
+	s.claimed = claimed
+	s.inlets = slices.Concat(s.inlets[1:], s.inlets[:1]) // the next claim begins elsewhere
+	signal(s.ready)
+}
+
+// report keeps the last error for Health, and logs only a change.
+func (s *source) report(err error) {
+	s.mu.Lock()
+	was := s.failure
+	s.failure = err
+	s.mu.Unlock()
+	if err != nil && was == nil {
+		s.log.Warn("the local broker is failing, and will be tried again", "error", err)
+	} else if err == nil && was != nil {
+		s.log.Info("the local broker works again")
+	}
+}

@@ -1,0 +1,65 @@
+package local
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/ferry/ferry/internal/embedded"
+)
+
+// queues returns the id of everything that has been declared.
+func (f *file) queues(ctx context.Context) (map[embedded.Need]int64, error) {
+	ids := map[embedded.Need]int64{}
+	err := f.read(ctx, `SELECT id, topic, grp FROM ferry_queues`, nil, func(rows *sql.Rows) (bool, error) {
+		var id int64
+		var n embedded.Need
+		err := rows.Scan(&id, &n.Topic, &n.Group)
+		ids[n] = id
+		return true, err
+	})
+	return ids, err
+}
+
+// declare makes what is missing. The groups of one call arrive together, so
+// each of them gets what its topics have kept.
+func (w *writer) declare(needs []embedded.Need) error {
+	const unread = `queue = (SELECT id FROM ferry_queues WHERE topic = ? AND grp = '') AND holder IS NULL`
+	clear(w.targets)
+	var read []string
+	for _, n := range needs {
+		made, err := column[int64](w, `INSERT INTO ferry_queues (topic, grp) VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING id`, n.Topic, n.Group)
+		if err != nil {
+			return err
+		}
+		if len(made) == 0 || n.Topic == "" || n.Group == "" {
+			continue
+		}
+		if err := w.exec(`INSERT INTO ferry_entries (message, queue, due, lane, behind)
+			SELECT message, ?, due, lane, behind FROM ferry_entries WHERE `+unread, made[0], n.Topic); err != nil {
+			return err
+		}
+		read = append(read, n.Topic)
+	}
+	for _, topic := range read {
+		if err := w.exec(`DELETE FROM ferry_entries WHERE `+unread, topic); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// route returns the queues that get what is sent to a topic or a group, or none
+// if it does not exist.
+func (w *writer) route(to embedded.Need) (queues []int64, err error) {
+	if queues = w.targets[to]; len(queues) > 0 {
+		return queues, nil
+	}
+	if to.Topic != "" {
+		queues, err = column[int64](w, `SELECT id FROM ferry_queues WHERE topic = ? AND grp <> ''`, to.Topic)
+	}
+	if err == nil && len(queues) == 0 {
+		queues, err = column[int64](w, `SELECT id FROM ferry_queues WHERE topic = ? AND grp = ?`, to.Topic, to.Group)
+	}
+	w.targets[to] = queues
+	return queues, err
+}
