@@ -60,8 +60,11 @@ func sendLeavesBatch(c *check) {
 	c.send(b, batch)
 	for i := range batch {
 		m := &batch[i].Message
-		if diffs := differences(m, &want[i].Message); len(diffs) > 0 || m.Headers[:4][3].Key != "" {
-			c.errorf("Send altered %q, or appended to its headers: %q", c.label(m), diffs)
+		if diffs := differences(m, &want[i].Message); len(diffs) > 0 {
+			c.fatalf("Send altered %q: %s", c.label(m), strings.Join(diffs, "; "))
+		}
+		if spare := m.Headers[:len(m.Headers)+1]; spare[len(m.Headers)].Key != "" {
+			c.errorf("Send appended to the headers of %q in the caller's memory", c.label(m))
 		}
 		for _, h := range m.Headers {
 			clear(h.Value)

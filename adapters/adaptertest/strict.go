@@ -89,15 +89,19 @@ func strictHandover(c *check) {
 	c.keyed(b, slices.Concat(kept[:3], released[:3])...)
 	first.await(kept[0], released[0])
 	first.settle(acked, labelled(kept[0]))
-	c.keyed(b, kept[3], released[3])
 	time.Sleep(quiet / 2) // for the member to take all that it may
 
-	first.halt()
-	c.holding(nil)
+	first.Pause(true)
 	second := c.join(c.open(c.cfg), billing)
+	c.keyed(b, kept[3], released[3])
+	time.Sleep(quiet / 2)
+	first.halt()
 	first.settle(returned, labelled(released...))
 	time.Sleep(quiet / 2)
 	first.leave()
+
+	c.holding(nil)
+	second.settle(acked, all)
 	second.await(slices.Concat(kept[1:], released)...)
 }
 
