@@ -3,7 +3,6 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"slices"
@@ -72,11 +71,7 @@ func Pack(headers message.Headers) message.Header {
 			pairs[i][1] = new(string(escape(h.Value)))
 		}
 	}
-	var packed bytes.Buffer
-	encoder := json.NewEncoder(&packed)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(pairs) // strings always encode
-	return message.Header{Key: packedHeader, Value: bytes.TrimSpace(packed.Bytes())}
+	return message.Header{Key: packedHeader, Value: marshal(pairs)}
 }
 
 // EscapeBody returns a body as text that is never empty, with the header that

@@ -13,13 +13,15 @@ const escapePrefix = "base64:"
 func IsText(b []byte) bool {
 	for i := 0; i < len(b); {
 		r, size := utf8.DecodeRune(b[i:])
-		if r < ' ' || r == 0x7f || r == 0xfffe || r == 0xffff || r == utf8.RuneError && size == 1 {
+		if !textRune(r) || r == utf8.RuneError && size == 1 {
 			return false
 		}
 		i += size
 	}
 	return len(b) > 0
 }
+
+func textRune(r rune) bool { return r >= ' ' && r != 0x7f && r != 0xfffe && r != 0xffff }
 
 // escape returns text as it is, and anything else in base64 behind a prefix.
 func escape(b []byte) []byte {

@@ -1,0 +1,85 @@
+package consumer
+
+import (
+	"time"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/wire"
+)
+
+// conclude does what follows a turn and may have to wait, outside any slot.
+func (s *subscription) conclude(j *job, e ending) {
+	if j.claim != nil {
+		e = s.finishClaim(j, e)
+	}
+	s.gate.leave(j)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch e {
+	case succeeded:
+		s.finish(j, e)
+	case failed, deferred:
+		s.follow(j)
+	case blocked:
+		s.park(j, j.stall(5*time.Millisecond, time.Second), s.enqueue)
+	case crowded:
+		s.park(j, s.gate.patience, s.enqueue)
+	default:
+		s.enqueue(j)
+	}
+	s.dispatch()
+}
+
+// finishClaim stores how the turn ended, and returns the ending to act on.
+func (s *subscription) finishClaim(j *job, e ending) ending {
+	outcome, progress := idempotency.Released, []byte(nil)
+	switch e {
+	case succeeded:
+		outcome = idempotency.Done
+	case failed:
+		outcome, progress = idempotency.Failed, j.state.Encode(wire.MaxState)
+	}
+	lost, err := j.claim.Finish(s.settling, outcome, progress)
+	j.claim = nil
+	switch {
+	case lost:
+		// The row's new holder decides. Asking again learns what it decided.
+		return interrupted
+	case err != nil && e == succeeded:
+		// Only a shutdown gives up. Acking all the same risks that a duplicate
+		// runs, where giving the message back would make sure of it.
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.unrecorded++
+	}
+	return e
+}
+
+// finish acks a job that succeeded or was a duplicate. s.mu is held.
+func (s *subscription) finish(j *job, e ending) {
+	if e == duplicate {
+		s.handler.counts.duplicates.Add(1)
+	} else {
+		s.handler.counts.done.Add(1)
+	}
+	s.ack(j)
+}
+
+// follow does what j's state says: a dead letter, a retry copy, or a wait in
+// place. s.mu is held.
+func (s *subscription) follow(j *job) {
+	s.stepAside(j)
+	// A message that kills the process is not copied: its next attempt could come
+	// before the ack is committed, and each crash would then leave one more copy.
+	inPlace := s.cfg.Ordering == config.OrderingStrict || j.oversize || j.state.Crashes > 0
+	switch {
+	case j.receipt.Lease.Lost():
+		s.giveBack(j)
+	case j.state.Reason == "" && inPlace:
+		s.parkUntilDue(j)
+	default:
+		s.startForward(j)
+	}
+}

@@ -1,0 +1,233 @@
+// Package consumer is Ferry's engine. It takes deliveries from any broker,
+// schedules them by key, runs handlers under a dedupe claim, and turns what
+// they return into acks, retries and dead letters.
+//
+// Most programs use it through package ferry. One that composes it with a
+// single adapter links that broker's SDK alone.
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/message"
+)
+
+// Options are the parts of a [Consumer] that a config cannot hold.
+type Options struct {
+	// Store is the dedupe table that the config names. It is nil under
+	// store: none, and stays the caller's to close.
+	Store idempotency.Store
+
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+
+	// Middleware wraps every handler, the first outermost.
+	Middleware []message.Middleware
+}
+
+// A Consumer runs handlers for the subscriptions of one config. It is safe for
+// concurrent use.
+type Consumer struct {
+	cfg     config.Config
+	broker  adapters.Broker
+	opts    Options
+	host    string
+	secrets []string
+
+	mu       sync.Mutex
+	handlers map[string]*handler
+	current  *run
+	closed   bool
+}
+
+// A handler is what was registered for a subscription. It outlives a run.
+type handler struct {
+	message.Handler
+	key    func(*message.Message) string
+	counts counts
+
+	warnUnkeyed sync.Once
+}
+
+// New returns a consumer, or every reason why the broker or the options cannot
+// give what cfg asks for. It does no I/O: the caller provisions the broker.
+func New(cfg config.Config, broker adapters.Broker, opts Options) (*Consumer, error) {
+	cfg, err := cfg.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	problems := []error{broker.Check()}
+	switch dedupe := cfg.Idempotency.Store != "none" && cfg.Idempotency.Store != ""; {
+	case dedupe && opts.Store == nil:
+		problems = append(problems, cfg.Problem("idempotency.store", "names a store, but Options.Store is nil: open it, or set store: none"))
+	case !dedupe && opts.Store != nil:
+		problems = append(problems, cfg.Problem("idempotency.store", "names no store, but Options.Store is set: name it, or leave the option out"))
+	}
+	if os.Getenv("FERRY_POLICY") != "" {
+		problems = append(problems, errors.New("FERRY_POLICY is set, but this version of Ferry enforces no policy: unset it"))
+	}
+	if err := errors.Join(problems...); err != nil {
+		return nil, err
+	}
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	host, _ := os.Hostname() // a dead letter can do without
+	return &Consumer{
+		cfg: cfg, broker: broker, opts: opts, host: host, secrets: secretsOf(cfg),
+		handlers: map[string]*handler{},
+	}, nil
+}
+
+// A HandleOption changes how one subscription is handled.
+type HandleOption func(*handler)
+
+// WithKey takes each message's idempotency key from f, in place of the config's
+// rule or the message's ID. An empty result means that the message has none.
+func WithKey(f func(*message.Message) string) HandleOption {
+	return func(h *handler) { h.key = f }
+}
+
+// Handle registers the handler of a subscription, before [Consumer.Run].
+func (c *Consumer) Handle(subscription string, h message.Handler, opts ...HandleOption) error {
+	if _, err := route.Subscription(c.cfg, subscription); err != nil {
+		return err
+	}
+	if f, isFunc := h.(message.HandlerFunc); h == nil || isFunc && f == nil {
+		return fmt.Errorf("subscription %s: the handler is nil", subscription)
+	}
+	for _, wrap := range slices.Backward(c.opts.Middleware) {
+		h = wrap(h)
+	}
+	registered := &handler{Handler: h}
+	for _, opt := range opts {
+		opt(registered)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.current != nil:
+		return fmt.Errorf("subscription %s: Run has begun: call Handle before it", subscription)
+	case c.handlers[subscription] != nil:
+		return fmt.Errorf("subscription %s already has a handler: use a Mux to pick one by type", subscription)
+	}
+	c.handlers[subscription] = registered
+	return nil
+}
+
+// A run is one call of [Consumer.Run].
+type run struct {
+	subscriptions []*subscription
+	stop          context.CancelFunc
+	done          chan struct{}
+	keeper        *claims.Keeper // set under Consumer.mu; nil without a store
+}
+
+// Run consumes the handled subscriptions until ctx ends, riding out outages of
+// the broker and the store. Then it starts nothing more, lets running handlers
+// finish for the subscription's drain time, cancels the rest, and gives back
+// all that is unfinished with no attempt spent.
+//
+// It returns nil after a clean drain. It fails if a subscription cannot begin
+// or go on, if a handler never returned, or if finished work may not have been
+// recorded. Handlers see the values of ctx, but not its end.
+func (c *Consumer) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	r, err := c.begin(stop)
+	if err != nil {
+		return err
+	}
+	defer c.end(r)
+	if c.opts.Store != nil {
+		c.startKeeper(ctx, r)
+		defer r.stopKeeper(ctx)
+	}
+
+	errs := make([]error, len(r.subscriptions))
+	var wg sync.WaitGroup
+	for i, s := range r.subscriptions {
+		wg.Go(func() {
+			if err := s.run(ctx, stop); err != nil {
+				errs[i] = fmt.Errorf("subscription %s: %w", s.name, err)
+			}
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+func (c *Consumer) begin(stop context.CancelFunc) (*run, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.closed:
+		return nil, errors.New("cannot run after Close")
+	case c.current != nil:
+		return nil, errors.New("already running: one Run serves every subscription")
+	case len(c.handlers) == 0:
+		return nil, errors.New("nothing to run: call Handle first")
+	}
+	c.current = &run{stop: stop, done: make(chan struct{})}
+	for name, h := range c.handlers {
+		c.current.subscriptions = append(c.current.subscriptions, newSubscription(c, name, h))
+	}
+	return c.current, nil
+}
+
+func (c *Consumer) end(r *run) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.current = nil
+	close(r.done)
+}
+
+func (c *Consumer) startKeeper(ctx context.Context, r *run) {
+	keeper := claims.Start(ctx, c.opts.Store, c.cfg.Idempotency, c.opts.Logger, func() {
+		for _, s := range r.subscriptions {
+			s.requestSweep()
+		}
+	})
+	var longest time.Duration
+	for _, s := range r.subscriptions {
+		longest = max(longest, s.cfg.Timeout)
+	}
+	gate := newGate(longest + stuckGrace)
+	for _, s := range r.subscriptions {
+		s.keeper, s.gate = keeper, gate
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r.keeper = keeper
+}
+
+func (r *run) stopKeeper(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	r.keeper.Close(ctx, !slices.ContainsFunc(r.subscriptions, func(s *subscription) bool { return s.inHandlers() > 0 }))
+}
+
+// Close ends a [Consumer.Run] as the end of its context would, and waits for
+// it. The broker and the store stay open.
+func (c *Consumer) Close() {
+	c.mu.Lock()
+	r := c.current
+	c.closed = true
+	c.mu.Unlock()
+	if r != nil {
+		r.stop()
+		<-r.done
+	}
+}

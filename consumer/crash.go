@@ -1,0 +1,66 @@
+package consumer
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ferry/ferry/internal/wire"
+)
+
+const (
+	// suspectAfter is how many crashes a message may merely have been near.
+	suspectAfter = 2
+
+	// maxCrashes is how often a message may kill the process while running
+	// alone, however many attempts it has left.
+	maxCrashes = 3
+)
+
+// chargeCrash charges j for the death of a process in which it ran alone.
+func (s *subscription) chargeCrash(j *job) {
+	s.stateOf(j).Crashes++
+	s.charge(j, &failure{text: "the process died while this message was running alone", kind: "crash"}, wire.Crashed)
+}
+
+// A gate lets through any number of ordinary jobs, of all of a consumer's
+// subscriptions, or one suspect. A job holds its share until its claim has
+// ended, so that a suspect's crash finds no neighbour half recorded.
+type gate struct {
+	shares *semaphore.Weighted
+
+	// patience is how long a suspect holds others up before it lets them go on
+	// for as long again. Only a handler that ignores its timeout uses it up.
+	patience time.Duration
+}
+
+const allShares = math.MaxInt64
+
+func newGate(patience time.Duration) *gate {
+	return &gate{shares: semaphore.NewWeighted(allShares), patience: patience}
+}
+
+func (g *gate) enter(ctx context.Context, j *job) bool {
+	share := int64(1)
+	if j.suspect {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, g.patience)
+		defer cancel()
+		share = allShares
+	}
+	if g.shares.Acquire(ctx, share) != nil {
+		return false
+	}
+	j.share = share
+	return true
+}
+
+// leave does nothing for a job that did not enter, even on a nil gate.
+func (g *gate) leave(j *job) {
+	if j.share > 0 {
+		g.shares.Release(j.share)
+		j.share = 0
+	}
+}

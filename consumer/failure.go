@@ -1,0 +1,119 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/endpoint"
+	"github.com/ferry/ferry/internal/redact"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/retry"
+)
+
+// A failure is what went wrong in one attempt.
+type failure struct {
+	text, kind, stack string
+	permanent         bool
+	err               error // nil for a panic or a crash
+}
+
+// judge charges j for a failure, unless it came of taking the message away.
+func (s *subscription) judge(j *job, f *failure) ending {
+	if j.forfeit() || j.call.ctx != nil && errors.Is(j.call.ctx.Err(), context.Canceled) {
+		return interrupted
+	}
+	s.charge(j, f, wire.Exhausted)
+	return failed
+}
+
+// charge spends an attempt, and sets j's due time or, if that was its last, the
+// reason for its dead letter.
+func (s *subscription) charge(j *job, f *failure, reason wire.Reason) {
+	state := s.stateOf(j)
+	state.Attempts++
+	delay, again := retry.Schedule(s.cfg.Retry).Next(state.Attempts, f.err)
+	if f.permanent {
+		reason = wire.Permanent
+	}
+	if !again || reason == wire.Crashed && state.Crashes >= maxCrashes {
+		s.condemn(j, reason, f)
+		return
+	}
+	s.record(state, f)
+	state.Due = time.Now().Add(delay + jitter(delay))
+	s.handler.counts.retried.Add(1)
+	if s.logLimit.Allow() {
+		s.log.Warn("an attempt failed; retrying",
+			"message_id", j.msg.ID, "attempt", state.Attempts, "delay", delay, "error", state.Last().Error)
+	}
+}
+
+// jitter spreads retries that failed together. It only adds, and so little
+// that the rest of a delay can be waited out in memory after one step.
+func jitter(delay time.Duration) time.Duration { return rand.N(min(delay/10, maxHold/2) + 1) }
+
+// condemn marks j for the dead letters.
+func (s *subscription) condemn(j *job, reason wire.Reason, f *failure) {
+	state := s.stateOf(j)
+	s.record(state, f)
+	state.Reason, state.Due, state.Host = reason, time.Time{}, s.consumer.host
+	if parent, ok := j.msg.Headers.Get("traceparent"); ok {
+		if fields := strings.Split(string(parent), "-"); len(fields) >= 4 {
+			state.TraceID = fields[1]
+		}
+	}
+}
+
+func (s *subscription) record(state *wire.State, f *failure) {
+	state.Record(wire.Failure{Attempt: state.Attempts, Time: time.Now(), Error: s.scrub(f.text), Type: f.kind})
+	state.Stack = s.scrub(f.stack)
+}
+
+// scrub looks further than is ever kept, so that no cut leaves half a secret.
+func (s *subscription) scrub(text string) string {
+	return redact.Text(wire.Cut(text, wire.MaxState), s.consumer.secrets)
+}
+
+// stateOf returns j's state, making one if this is its first failure.
+func (s *subscription) stateOf(j *job) *wire.State {
+	if j.state == nil {
+		j.state = &wire.State{Group: s.cfg.Group, Origin: j.msg.Origin, Time: j.msg.Time}
+	}
+	if j.state.ID == "" {
+		j.state.ID = uuid.Must(uuid.NewV7()).String() // crypto/rand does not fail
+	}
+	j.state.Topic, j.state.Key = j.topic, j.attempt.Key
+	return j.state
+}
+
+// typeOf names the first error in the chain that is more than a wrapper.
+func typeOf(err error) string {
+	for {
+		name := fmt.Sprintf("%T", err)
+		switch name {
+		case "*fmt.wrapError", "*backoff.PermanentError", "*retry.afterError":
+			err = errors.Unwrap(err)
+		default:
+			return name
+		}
+	}
+}
+
+// secretsOf lists the credentials that Ferry itself was given.
+func secretsOf(cfg config.Config) []string {
+	secrets := []string{cfg.Kafka.SASL.Password, os.Getenv("AWS_SECRET_ACCESS_KEY"), os.Getenv("AWS_SESSION_TOKEN")}
+	for _, url := range []string{cfg.Broker, cfg.Idempotency.Store} {
+		if e, err := endpoint.Parse(url); err == nil {
+			secrets = append(secrets, e.Password, e.Query.Get("password"))
+		}
+	}
+	return secrets
+}

@@ -1,0 +1,239 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/idempotency"
+)
+
+var errDown = errors.New("connection refused")
+
+// A link is one member's way to the memory broker. It behaves as a real one can:
+// acks are committed late, leases are recalled or lost, and sends fail.
+type link struct {
+	adapters.Broker
+	dead    *atomic.Bool
+	sendErr func(*adapters.Outgoing) error
+
+	mu      sync.Mutex
+	sources []*source
+}
+
+func (l *link) Send(ctx context.Context, batch []adapters.Outgoing) {
+	for i := range batch {
+		if batch[i].Err = l.sendErr(&batch[i]); l.dead.Load() {
+			batch[i].Err = errDown
+		}
+		if batch[i].Err == nil {
+			l.Broker.Send(ctx, batch[i:i+1])
+		}
+	}
+}
+
+func (l *link) Subscribe(ctx context.Context, name string) (adapters.Source, error) {
+	s := &source{link: l, name: name, changed: make(chan struct{})}
+	if err := s.join(ctx); err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sources = append(l.sources, s)
+	return s, nil
+}
+
+func (l *link) each(f func(*source)) {
+	l.mu.Lock()
+	sources := l.sources
+	l.mu.Unlock()
+	for _, s := range sources {
+		f(s)
+	}
+}
+
+const commitLag = 50 * time.Millisecond
+
+type source struct {
+	link *link
+	name string
+
+	mu       sync.Mutex
+	inner    adapters.Source // nil once closed
+	lease    *adapters.Lease
+	changed  chan struct{} // closed when inner is replaced
+	out      map[uint64]adapters.Receipt
+	sizes    map[uint64]int
+	tag      uint64
+	acked    []adapters.Receipt
+	closeErr error
+
+	peakMessages, peakBytes, bytes int
+	settledTwice                   bool
+}
+
+func (s *source) join(ctx context.Context) (err error) {
+	s.inner, err = s.link.Broker.Subscribe(ctx, s.name)
+	s.lease, s.out, s.sizes, s.bytes = new(adapters.Lease), map[uint64]adapters.Receipt{}, map[uint64]int{}, 0
+	return err
+}
+
+// leave ends the lease, with or without a last commit. s.mu is held.
+func (s *source) leave(commit bool) {
+	if s.inner == nil {
+		return
+	}
+	if commit {
+		s.commit()
+	}
+	s.lease.Lose()
+	_ = s.inner.Close(context.Background())
+	s.inner, s.acked = nil, nil
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+func (s *source) commit() {
+	if s.inner != nil && !s.link.dead.Load() {
+		_ = s.inner.Ack(context.Background(), s.acked)
+	}
+	s.acked = nil
+}
+
+// revoke takes the deliveries away and joins again. With a grace period it first
+// asks for them, and commits; without one, uncommitted acks are lost too.
+func (s *source) revoke(grace time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if grace > 0 {
+		s.lease.Recall()
+	}
+	for end := time.Now().Add(grace); len(s.out) > 0 && time.Now().Before(end); {
+		s.mu.Unlock()
+		time.Sleep(time.Millisecond)
+		s.mu.Lock()
+	}
+	if s.inner != nil {
+		s.leave(grace > 0)
+		_ = s.join(context.Background())
+	}
+}
+
+func (s *source) Receive(ctx context.Context, batch []adapters.Delivery, maxBytes int) (int, error) {
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		inner, lease, changed := s.inner, s.lease, s.changed
+		s.mu.Unlock()
+		if inner != nil && !lease.Recalled() {
+			if n, err := inner.Receive(ctx, batch, maxBytes); err == nil {
+				s.lend(batch[:n], lease)
+				return n, nil
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return 0, ctx.Err()
+}
+
+func (s *source) lend(batch []adapters.Delivery, lease *adapters.Lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range batch {
+		s.tag++
+		if lease == s.lease {
+			s.out[s.tag], s.sizes[s.tag] = batch[i].Receipt, batch[i].Size()
+			s.bytes += batch[i].Size()
+		}
+		batch[i].Receipt = adapters.Receipt{Lease: lease, Tag: s.tag}
+	}
+	s.peakMessages, s.peakBytes = max(s.peakMessages, len(s.out)), max(s.peakBytes, s.bytes)
+}
+
+func (s *source) settle(receipts []adapters.Receipt, ack bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range receipts {
+		if r.Lease.Lost() {
+			continue
+		}
+		inner, ok := s.out[r.Tag]
+		s.settledTwice = s.settledTwice || !ok
+		s.bytes -= s.sizes[r.Tag]
+		delete(s.out, r.Tag)
+		if ack && ok {
+			s.acked = append(s.acked, inner)
+		}
+	}
+	time.AfterFunc(commitLag, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.commit()
+	})
+	return nil
+}
+
+func (s *source) Ack(_ context.Context, r []adapters.Receipt) error     { return s.settle(r, true) }
+func (s *source) Release(_ context.Context, r []adapters.Receipt) error { return s.settle(r, false) }
+func (s *source) Pause(bool)                                            {}
+func (s *source) Health() error                                         { return nil }
+
+func (s *source) Close(context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leave(true)
+	return s.closeErr
+}
+
+// A storeLink is one member's way to the dedupe table.
+type storeLink struct {
+	idempotency.Store
+	dead   *atomic.Bool
+	onDone func(idempotency.Row)
+
+	down       atomic.Bool // calls fail and do nothing
+	deaf       atomic.Bool // calls take effect, and then fail
+	noRenewals atomic.Bool
+	latency    atomic.Int64
+	claimCalls atomic.Int64
+}
+
+func (s *storeLink) call(f func() error) error {
+	time.Sleep(time.Duration(s.latency.Load()))
+	if s.dead.Load() || s.down.Load() {
+		return errDown
+	}
+	if err := f(); err != nil || !s.deaf.Load() {
+		return err
+	}
+	return errDown
+}
+
+func (s *storeLink) Claim(ctx context.Context, batch []idempotency.Claim) error {
+	s.claimCalls.Add(1)
+	return s.call(func() error { return s.Store.Claim(ctx, batch) })
+}
+
+func (s *storeLink) Renew(ctx context.Context, owner int64, lease time.Duration) error {
+	if s.noRenewals.Load() {
+		return errDown
+	}
+	return s.call(func() error { return s.Store.Renew(ctx, owner, lease) })
+}
+
+func (s *storeLink) Finish(ctx context.Context, batch []idempotency.Result) error {
+	return s.call(func() error {
+		err := s.Store.Finish(ctx, batch)
+		for _, r := range batch {
+			if err == nil && r.Outcome == idempotency.Done && !r.Lost {
+				s.onDone(r.Row)
+			}
+		}
+		return err
+	})
+}

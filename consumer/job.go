@@ -1,0 +1,95 @@
+package consumer
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/lanes"
+	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+// A job is one delivery, from intake until it is acked or given back.
+type job struct {
+	receipt adapters.Receipt
+	size    int
+
+	// These belong to whichever goroutine has the job while it is active.
+	msg      message.Message
+	attempt  running.Attempt
+	topic    string      // the broker's name
+	state    *wire.State // nil until the message has failed
+	first    bool        // no member has had this delivery before
+	copied   bool        // it arrived with a state
+	suspect  bool        // it was running at two crashes, so it runs alone
+	oversize bool        // no retry copy fits the broker
+	stalls   int         // waits in a row for the store or the broker
+	claim    *claims.Claim
+	share    int64 // of the gate
+
+	// These are guarded by subscription.mu.
+	entry   lanes.Entry[*job]
+	index   int // in subscription.jobs
+	budget  *budget
+	active  bool        // a goroutine has it, and will move it on
+	timer   *time.Timer // set while it is parked
+	call    call        // set while it is in its handler
+	copyErr error       // why its copy is not stored yet
+}
+
+// A call is a handler at work.
+type call struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// ripe reports whether the next thing to do with j is to run it.
+func (j *job) ripe() bool {
+	return j.state == nil || j.state.Reason == "" && !j.state.Due.After(time.Now())
+}
+
+// forfeit reports whether the message may be running elsewhere by now.
+func (j *job) forfeit() bool {
+	return j.receipt.Lease.Lost() || j.claim != nil && !j.claim.Live()
+}
+
+// stall returns the wait before j asks the store or the broker again.
+func (j *job) stall(first, most time.Duration) time.Duration {
+	j.stalls++
+	return min(first<<min(j.stalls-1, 16), most)
+}
+
+// A load is an amount of buffered messages.
+type load struct{ messages, bytes int }
+
+func (l *load) add(j *job) { l.messages, l.bytes = l.messages+1, l.bytes+j.size }
+
+func (l *load) subtract(other load) {
+	l.messages, l.bytes = l.messages-other.messages, l.bytes-other.bytes
+}
+
+// A budget bounds a load. The last message in may take it past its bytes, so
+// that one larger than the whole budget still moves.
+type budget struct{ used, limit load }
+
+func (b *budget) room() load {
+	room := b.limit
+	room.subtract(b.used)
+	return room
+}
+
+func (b *budget) full() bool {
+	return b.used.messages >= b.limit.messages || b.used.bytes >= b.limit.bytes
+}
+
+// charge moves j to b from the budget that it was on.
+func (b *budget) charge(j *job) {
+	if j.budget != nil {
+		j.budget.used.subtract(load{1, j.size})
+	}
+	j.budget = b
+	b.used.add(j)
+}

@@ -1,0 +1,162 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/lanes"
+)
+
+// After the drain time, a shutdown takes at most the sum of these.
+const (
+	settleGrace  = 5 * time.Second // for cancelled handlers, records and copies
+	flushGrace   = 3 * time.Second // for the last acks
+	closeTimeout = 5 * time.Second // for the last commit, and leaving the group
+)
+
+// A subscription is the engine of one group, for one run. A delivery becomes a
+// job in intake.go, waits for its key and a slot in schedule.go, takes its turn
+// in turn.go, is followed up in conclude.go and leaves through settle.go.
+type subscription struct {
+	consumer *Consumer
+	name     string
+	cfg      config.Subscription
+	handler  *handler
+	log      *slog.Logger
+	logLimit *rate.Limiter
+	keeper   *claims.Keeper // nil without a store, and so is gate
+	gate     *gate
+
+	// A shutdown ends these in turn.
+	admitting context.Context // while work may start
+	settling  context.Context // while outcomes may be stored
+
+	tasks                           sync.WaitGroup // workers, and follow-ups that they start
+	hasRoom, hasSettled, needsSweep signal
+
+	mu         sync.Mutex
+	source     adapters.Source
+	jobs       []*job
+	lanes      *lanes.Set[*job]
+	workers    int
+	due        budget // what may run now, and what is being settled
+	notDue     budget
+	settled    settlement
+	drained    bool // the drain time is over
+	unrecorded int  // successes that a shutdown kept from the store
+}
+
+// A signal wakes one loop. Raising it never blocks.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func newSubscription(c *Consumer, name string, h *handler) *subscription {
+	cfg := c.cfg.Subscriptions[name]
+	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
+	return &subscription{
+		consumer: c, name: name, cfg: cfg, handler: h,
+		log:      c.opts.Logger.With("subscription", name),
+		logLimit: rate.NewLimiter(5, 50),
+		hasRoom:  make(signal, 1), hasSettled: make(signal, 1), needsSweep: make(signal, 1),
+		lanes:  lanes.New[*job](),
+		due:    budget{limit: buffer},
+		notDue: budget{limit: load{(buffer.messages + 1) / 2, (buffer.bytes + 1) / 2}},
+	}
+}
+
+// run consumes until ctx ends. If it cannot, it ends ctx by calling stop.
+func (s *subscription) run(ctx context.Context, stop context.CancelFunc) error {
+	defer stop()
+	source, err := s.consumer.broker.Subscribe(ctx, s.name)
+	if err != nil {
+		return unlessEnded(ctx, err)
+	}
+	detached := context.WithoutCancel(ctx)
+	settling, stopSettling := context.WithCancel(detached)
+	defer stopSettling()
+	s.mu.Lock()
+	s.source, s.admitting, s.settling = source, ctx, settling
+	s.mu.Unlock()
+
+	acking, stopAcking := context.WithCancel(detached)
+	defer stopAcking()
+	var loops sync.WaitGroup
+	quit := make(chan struct{})
+	loops.Go(func() { s.settleLoop(acking, quit) })
+	loops.Go(func() { s.sweepLoop(quit) })
+
+	intakeErr := unlessEnded(ctx, s.intake(ctx))
+	stop()
+	drainErr := s.drain(stopSettling)
+
+	close(quit)
+	defer time.AfterFunc(flushGrace, stopAcking).Stop()
+	loops.Wait()
+	closing, cancel := context.WithTimeout(detached, closeTimeout)
+	defer cancel()
+	return errors.Join(intakeErr, drainErr, source.Close(closing))
+}
+
+func unlessEnded(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// drain gives back what has not started, and waits in stages for the rest.
+func (s *subscription) drain(stopSettling context.CancelFunc) error {
+	s.source.Pause(true)
+	s.sweep() // from here on, only a task can start another
+	idle := make(chan struct{})
+	go func() {
+		s.tasks.Wait()
+		close(idle)
+	}()
+	if !closedWithin(idle, s.cfg.Drain) {
+		s.log.Warn("the drain time is over; cancelling what still runs", "handlers", s.inHandlers())
+		s.mu.Lock()
+		s.drained = true
+		s.mu.Unlock()
+		s.sweep()
+		if !closedWithin(idle, settleGrace) {
+			stopSettling()
+			closedWithin(idle, 100*time.Millisecond)
+		}
+	}
+
+	var errs []error
+	if n := s.inHandlers(); n > 0 {
+		errs = append(errs, fmt.Errorf("%d handler calls ignored their context and are still running; their messages will run again", n))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unrecorded > 0 {
+		errs = append(errs, fmt.Errorf("the dedupe store did not record %d finished messages; a duplicate of one would run", s.unrecorded))
+	}
+	return errors.Join(errs...)
+}
+
+func closedWithin(c <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-c:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}

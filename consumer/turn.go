@@ -1,0 +1,194 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/keys"
+	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/retry"
+)
+
+// An ending is how a job's turn in a handler slot ended.
+type ending uint8
+
+const (
+	succeeded   ending = iota
+	duplicate          // its key is done
+	failed             // its state has a new failure, and says what follows
+	deferred           // its state had already said that it is not to run now
+	interrupted        // no outcome: it takes another turn, unless withdrawn
+	blocked            // no claim to be had yet: it takes another turn later
+	crowded            // a suspect that could not get the process to itself
+)
+
+// work is one handler slot. It runs j, and then whatever else is ready.
+func (s *subscription) work(j *job) {
+	defer func() {
+		if j != nil { // the handler called runtime.Goexit, which nothing can stop
+			f := &failure{text: "the handler called runtime.Goexit", kind: "panic", stack: string(debug.Stack())}
+			s.tasks.Go(func() { s.work(s.endTurn(j, s.judge(j, f))) })
+		}
+	}()
+	for j != nil {
+		j = s.endTurn(j, s.turn(j))
+	}
+}
+
+// endTurn passes j on, and returns the slot's next job or gives the slot up.
+func (s *subscription) endTurn(j *job, e ending) *job {
+	quick := j.claim == nil && (e == succeeded || e == duplicate)
+	if quick {
+		s.gate.leave(j)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if j.call.cancel != nil {
+		j.call.cancel()
+		j.call = call{}
+	}
+	if quick {
+		s.finish(j, e)
+	} else {
+		s.tasks.Go(func() { s.conclude(j, e) })
+	}
+	next := s.take()
+	if next == nil {
+		s.workers--
+	}
+	return next
+}
+
+func (s *subscription) turn(j *job) ending {
+	if !j.ripe() {
+		return deferred
+	}
+	if j.attempt.Key == "" {
+		if e, ok := s.identify(j); !ok {
+			return e
+		}
+	}
+	if s.keeper != nil {
+		if e, ok := s.claim(j); !ok {
+			return e
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(running.With(s.settling, &j.attempt), s.cfg.Timeout)
+	s.mu.Lock()
+	j.call = call{ctx, cancel}
+	barred := s.withdrawn(j) || j.forfeit()
+	s.mu.Unlock()
+	if barred {
+		return interrupted
+	}
+	// The handler gets a copy, so that it cannot change what a retry will carry.
+	m := j.msg
+	m.Headers, m.Attempt = slices.Clone(m.Headers), 1
+	if j.state != nil {
+		m.Attempt += j.state.Attempts
+	}
+	j.stalls = 0
+	if f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) }); f != nil {
+		return s.judge(j, f)
+	}
+	if j.attempt.Key == "" {
+		s.handler.counts.unkeyed.Add(1)
+	}
+	return succeeded
+}
+
+// identify finds j's idempotency key, and reports whether j may go on.
+func (s *subscription) identify(j *job) (ending, bool) {
+	var key string
+	var missing error
+	switch rule := s.cfg.Idempotency.Key; {
+	case s.handler.key != nil:
+		m := j.msg
+		if f := s.protect(j, func() error { key = s.handler.key(&m); return nil }); f != nil {
+			return s.judge(j, f), false
+		}
+		missing = errNoKeyFromFunc
+	case len(rule) > 0:
+		key, missing = keys.FromRule(rule, &j.msg)
+	default:
+		key, missing = j.msg.ID, errNoID
+	}
+	if j.attempt.Key = keys.Normalize(key); key != "" {
+		return 0, true
+	}
+	if s.cfg.Idempotency.OnMissing == config.OnMissingDeadLetter {
+		s.condemn(j, wire.Permanent, &failure{text: fmt.Sprint("no idempotency key: ", missing)})
+		return failed, false
+	}
+	if s.keeper != nil {
+		s.handler.warnUnkeyed.Do(func() {
+			s.log.Warn("messages with no idempotency key run without dedupe; set idempotency.key or on_missing", "cause", missing)
+		})
+	}
+	return 0, true
+}
+
+var (
+	errNoID          = errors.New("the message has no id")
+	errNoKeyFromFunc = errors.New("the key function returned none")
+)
+
+// claim passes the gate and takes j's row, and reports whether j may run.
+func (s *subscription) claim(j *job) (ending, bool) {
+	if !s.gate.enter(s.admitting, j) {
+		return crowded, false
+	}
+	if j.attempt.Key == "" {
+		return 0, true
+	}
+	var status idempotency.Status
+	row := idempotency.Row{Topic: j.topic, Group: s.cfg.Group, Key: j.attempt.Key}
+	switch j.claim, status = s.keeper.Claim(s.settling, row, j.suspect); status {
+	case idempotency.Duplicate:
+		return duplicate, false
+	case idempotency.Busy:
+		return blocked, false
+	}
+
+	if saved := wire.ParseState(j.claim.Progress); saved != nil {
+		s.adopt(j, saved)
+	}
+	switch {
+	case j.claim.CrashesAlone > 0 && (j.state == nil || j.state.Reason == ""):
+		s.chargeCrash(j)
+		return failed, false
+	case !j.ripe():
+		return deferred, false
+	case !j.suspect && (j.claim.Crashes >= suspectAfter || j.state != nil && j.state.Crashes > 0):
+		j.suspect = true
+		return interrupted, false
+	}
+	return 0, true
+}
+
+// protect calls the user's code, and describes its error or panic. The error's
+// own methods are the user's code too.
+func (s *subscription) protect(j *job, f func() error) (result *failure) {
+	defer func() {
+		if p := recover(); p != nil {
+			result = &failure{text: fmt.Sprint("panic: ", p), kind: "panic", stack: string(debug.Stack())}
+		}
+	}()
+	err := f()
+	if err == nil {
+		return nil
+	}
+	result = &failure{text: err.Error(), kind: typeOf(err), permanent: retry.IsPermanent(err), err: err}
+	if j.call.ctx != nil && errors.Is(j.call.ctx.Err(), context.DeadlineExceeded) {
+		result.text = fmt.Sprintf("timed out after %s: %s", s.cfg.Timeout.Round(time.Millisecond), result.text)
+	}
+	return result
+}

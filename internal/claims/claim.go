@@ -1,0 +1,91 @@
+package claims
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/idempotency"
+)
+
+// A Claim is a granted row. Its holder calls Finish exactly once.
+type Claim struct {
+	idempotency.Claim
+	keeper *Keeper
+	term   *term
+}
+
+// Claim asks for a row once, and returns a claim if it is granted. A row that
+// is in hand in this process is busy, and so is every row while the store
+// fails: that shows in [Keeper.Health].
+func (k *Keeper) Claim(ctx context.Context, row idempotency.Row, alone bool) (*Claim, idempotency.Status) {
+	c := k.reserve(row, alone)
+	if c == nil {
+		return nil, idempotency.Busy
+	}
+	answer, err := do(ctx, k.claims, c.Claim)
+	switch {
+	case err != nil:
+		k.void(c)
+		return nil, idempotency.Busy
+	case answer.Status != idempotency.Granted:
+		k.free(row)
+		return nil, answer.Status
+	}
+	c.Claim = answer
+	return c, idempotency.Granted
+}
+
+func (k *Keeper) reserve(row idempotency.Row, alone bool) *Claim {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if _, taken := k.inHand[row]; taken || k.term == nil || !k.term.live() {
+		return nil
+	}
+	k.inHand[row] = struct{}{}
+	k.seq++
+	return &Claim{keeper: k, term: k.term, Claim: idempotency.Claim{
+		Row:       row,
+		Token:     idempotency.Token{Owner: k.term.owner, Seq: k.seq},
+		Alone:     alone,
+		Retention: k.settings.Retention,
+	}}
+}
+
+func (k *Keeper) free(row idempotency.Row) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.inHand, row)
+}
+
+// void ends a claim whose outcome is unknown. Left alone, it might hold the row
+// against every other process for as long as this one lives. Repeating it first
+// puts the token in the row, so that the failed call cannot land afterwards.
+func (k *Keeper) void(c *Claim) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.ctx.Err() != nil {
+		return
+	}
+	// The handler will not run, so a crash from here on is not its doing.
+	c.Alone = false
+	k.background.Go(func() {
+		if _, err := persist(k.ctx, k.claims, c.Claim); err == nil {
+			_, _ = c.Finish(k.ctx, idempotency.Released, nil) // fails only at Close
+		}
+	})
+}
+
+// Live reports whether the claim's lease is certainly still running.
+func (c *Claim) Live() bool { return c.term.live() }
+
+// Finish ends the claim, trying until the store answers or ctx ends. It reports
+// whether another owner had taken the row.
+func (c *Claim) Finish(ctx context.Context, outcome idempotency.Outcome, progress []byte) (lost bool, err error) {
+	answer, err := persist(ctx, c.keeper.results, idempotency.Result{
+		Row: c.Row, Token: c.Token, Outcome: outcome, Progress: progress, Retention: c.Retention,
+	})
+	if err != nil {
+		return false, err // the call may be in flight, so the row stays in hand
+	}
+	c.keeper.free(c.Row)
+	return answer.Lost, nil
+}

@@ -1,0 +1,148 @@
+// Package claims holds a process's claims in the dedupe table: it keeps their
+// lease alive, shares round trips between them, and sees each one to its end.
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/batch"
+)
+
+const (
+	batchSize   = 1000
+	callTimeout = 10 * time.Second
+)
+
+// A Keeper takes and finishes claims. It is safe for concurrent use.
+type Keeper struct {
+	store    idempotency.Store
+	settings config.Idempotency
+	log      *slog.Logger
+	onLapse  func()
+
+	ctx        context.Context // ends at Close
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+	claims     *batch.Group[call[idempotency.Claim]]
+	results    *batch.Group[call[idempotency.Result]]
+
+	mu      sync.Mutex
+	term    *term
+	seq     int64
+	inHand  map[idempotency.Row]struct{} // from the start of a claim to its certain end
+	trouble [operations]error
+}
+
+type call[T any] struct {
+	item T
+	err  error
+}
+
+type operation int
+
+const (
+	renewing operation = iota
+	claiming
+	finishing
+	operations
+)
+
+// Start begins to keep a lease, and returns after the first try for one.
+// onLapse is called, and must not block, each time that a lease runs out.
+func Start(ctx context.Context, store idempotency.Store, settings config.Idempotency, log *slog.Logger, onLapse func()) *Keeper {
+	k := &Keeper{store: store, settings: settings, log: log, onLapse: onLapse, inHand: map[idempotency.Row]struct{}{}}
+	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	k.claims = batch.New(batchSize, 2, flusher(k, claiming, store.Claim))
+	k.results = batch.New(batchSize, 2, flusher(k, finishing, store.Finish))
+	k.renew(ctx)
+	k.background.Go(k.heartbeat)
+	return k
+}
+
+func flusher[T any](k *Keeper, op operation, send func(context.Context, []T) error) func([]call[T]) {
+	return func(calls []call[T]) {
+		items := make([]T, len(calls))
+		for i := range calls {
+			items[i] = calls[i].item
+		}
+		ctx, cancel := context.WithTimeout(k.ctx, callTimeout)
+		defer cancel()
+		err := send(ctx, items)
+		k.report(op, err)
+		for i := range calls {
+			calls[i] = call[T]{items[i], err}
+		}
+	}
+}
+
+// do makes one call through a group.
+func do[T any](ctx context.Context, g *batch.Group[call[T]], item T) (T, error) {
+	calls := []call[T]{{item: item}}
+	if err := g.Do(ctx, calls); err != nil {
+		return item, err
+	}
+	return calls[0].item, calls[0].err
+}
+
+// persist repeats a call until the store answers or ctx ends.
+func persist[T any](ctx context.Context, g *batch.Group[call[T]], item T) (T, error) {
+	if answer, err := do(ctx, g, item); err == nil {
+		return answer, nil
+	}
+	wait := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+	return backoff.RetryWithData(func() (T, error) { return do(ctx, g, item) }, backoff.WithContext(wait, ctx))
+}
+
+// report keeps an operation's last result, and logs the start and end of trouble.
+func (k *Keeper) report(op operation, err error) {
+	k.mu.Lock()
+	was := errors.Join(k.trouble[:]...)
+	k.trouble[op] = err
+	now := errors.Join(k.trouble[:]...)
+	k.mu.Unlock()
+	switch {
+	case k.ctx.Err() != nil:
+	case was == nil && now != nil:
+		k.log.Error("the dedupe store is failing; messages wait for it", "error", err)
+	case was != nil && now == nil:
+		k.log.Info("the dedupe store works again")
+	}
+}
+
+// Health is nil unless the last call of some kind failed.
+func (k *Keeper) Health() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, err := range k.trouble {
+		if err != nil {
+			return fmt.Errorf("dedupe store: %w", err)
+		}
+	}
+	return nil
+}
+
+// Close stops the heartbeat. With idle set it ends the lease too, so that others
+// need not wait for it; that is wrong while a handler may still be running.
+func (k *Keeper) Close(ctx context.Context, idle bool) {
+	k.mu.Lock()
+	k.cancel()
+	k.mu.Unlock()
+	k.background.Wait()
+	if k.term == nil {
+		return
+	}
+	k.term.timer.Stop()
+	if idle {
+		_ = k.store.Renew(ctx, k.term.owner, 0) // failing that, it runs out
+	}
+}

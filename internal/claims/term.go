@@ -1,0 +1,79 @@
+package claims
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// A term is one unbroken lease. It ends here before it ends in the store, and
+// for good: after a lapse the keeper goes on as a new owner.
+type term struct {
+	owner int64
+	timer *time.Timer
+
+	mu    sync.Mutex
+	until time.Time
+}
+
+func (t *term) live() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return time.Now().Before(t.until)
+}
+
+// extend moves the end of a term that has not ended yet.
+func (t *term) extend(until time.Time) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !time.Now().Before(t.until) {
+		return false
+	}
+	t.until = until
+	t.timer.Reset(time.Until(until))
+	return true
+}
+
+func (k *Keeper) heartbeat() {
+	for wait := k.settings.Lease / 10; ; {
+		select {
+		case <-k.ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		if wait = k.settings.Lease / 10; !k.renew(k.ctx) {
+			wait = min(wait, 500*time.Millisecond)
+		}
+	}
+}
+
+// renew extends the term or begins a new one. Only its caller writes k.term.
+func (k *Keeper) renew(ctx context.Context) bool {
+	lease := k.settings.Lease
+	ctx, cancel := context.WithTimeout(ctx, min(lease/2, callTimeout))
+	defer cancel()
+
+	current := k.term != nil && k.term.live()
+	owner := 1 + rand.Int64N(math.MaxInt64)
+	if current {
+		owner = k.term.owner
+	}
+	// Counted from before the call, and a tenth short, so that handlers are
+	// cancelled before another process can take their rows.
+	until := time.Now().Add(lease - lease/10)
+	err := k.store.Renew(ctx, owner, lease)
+	k.report(renewing, err)
+	switch {
+	case err != nil:
+		return false
+	case current:
+		return k.term.extend(until)
+	}
+	next := &term{owner: owner, until: until, timer: time.AfterFunc(time.Until(until), k.onLapse)}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.term = next
+	return true
+}

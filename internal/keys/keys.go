@@ -1,0 +1,83 @@
+// Package keys finds a message's idempotency key. Dedupe rows outlive a release,
+// so the key of a given message must never change.
+package keys
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/message"
+)
+
+const (
+	maxLength    = 255
+	digestPrefix = "sha256:"
+)
+
+// Storable reports whether a store takes key as it is.
+func Storable(key string) bool {
+	return key != "" && len(key) <= maxLength && utf8.ValidString(key) && !strings.ContainsFunc(key, unicode.IsControl)
+}
+
+// Normalize returns a storable key for any bytes, or "" for none. A key that
+// looks like a digest is digested too, so that no two keys meet.
+func Normalize(key string) string {
+	if key == "" || Storable(key) && !strings.HasPrefix(key, digestPrefix) {
+		return key
+	}
+	sum := sha256.Sum256([]byte(key))
+	return digestPrefix + hex.EncodeToString(sum[:])
+}
+
+// FromRule joins the parts that a rule names. Its error says which is missing.
+func FromRule(parts []config.KeyPart, m *message.Message) (string, error) {
+	values := make([]string, len(parts))
+	for i, part := range parts {
+		if part.Header != "" {
+			value, _ := m.Headers.Get(part.Header)
+			if values[i] = string(value); values[i] == "" {
+				return "", fmt.Errorf("header %q is missing or empty", part.Header)
+			}
+		} else if values[i] = scalarAt(m.Body, part.JSON); values[i] == "" {
+			return "", fmt.Errorf("the body has no JSON string, number or boolean at %s", part.JSON)
+		}
+	}
+	if len(values) == 1 {
+		return values[0], nil
+	}
+	// Lengths keep ("a", "bc") apart from ("ab", "c").
+	for i, value := range values {
+		values[i] = strconv.Itoa(len(value)) + ":" + value
+	}
+	return strings.Join(values, ","), nil
+}
+
+// cloudEventPrefixes are those of the Kafka, AMQP and HTTP bindings.
+var cloudEventPrefixes = []string{"ce_", "cloudEvents_", "cloudEvents:", "ce-"}
+
+// CloudEvent returns the source and id of a CloudEvent in binary or structured
+// mode, with a space between, or "" for another message.
+func CloudEvent(m *message.Message) string {
+	if len(m.Headers) == 0 {
+		return ""
+	}
+	for _, prefix := range cloudEventPrefixes {
+		source, _ := m.Headers.Get(prefix + "source")
+		id, _ := m.Headers.Get(prefix + "id")
+		if len(source) > 0 && len(id) > 0 {
+			return string(source) + " " + string(id)
+		}
+	}
+	if contentType, _ := m.Headers.Get("content-type"); strings.HasPrefix(string(contentType), "application/cloudevents+json") {
+		if source, id := scalarAt(m.Body, "/source"), scalarAt(m.Body, "/id"); source != "" && id != "" {
+			return source + " " + id
+		}
+	}
+	return ""
+}

@@ -1,0 +1,117 @@
+// Package lanes decides which work may start: one entry of a key at a time, in
+// the order of joining. It has no I/O, clock, lock or allocation an entry.
+package lanes
+
+import "hash/maphash"
+
+// An Entry is a place in a [Set], embedded in the work that it stands for.
+type Entry[T any] struct {
+	Value T
+
+	state             state
+	keyed             bool
+	key               uint64
+	ahead, behind     *Entry[T] // in its lane
+	previous, further *Entry[T] // in the ready queue
+}
+
+type state uint8
+
+const (
+	outside state = iota
+	blocked       // behind another of its key
+	ready
+	taken
+)
+
+// Joined reports whether e is in a set.
+func (e *Entry[T]) Joined() bool { return e.state != outside }
+
+// A Set holds the lanes, and the queue of entries at their heads.
+type Set[T any] struct {
+	// Lanes go by a seeded 64-bit hash, so that no key is copied. Two keys that
+	// collided would only take turns.
+	seed        maphash.Seed
+	tails       map[uint64]*Entry[T]
+	first, last *Entry[T]
+}
+
+// New returns an empty set.
+func New[T any]() *Set[T] {
+	return &Set[T]{seed: maphash.MakeSeed(), tails: map[uint64]*Entry[T]{}}
+}
+
+// Join puts e, which is in no set, at the back of key's lane. With an empty key
+// it has a lane of its own.
+func (s *Set[T]) Join(e *Entry[T], key []byte) {
+	if e.keyed = len(key) > 0; e.keyed {
+		e.key = maphash.Bytes(s.seed, key)
+		e.ahead, s.tails[e.key] = s.tails[e.key], e
+	}
+	if e.ahead == nil {
+		s.Ready(e)
+		return
+	}
+	e.ahead.behind, e.state = e, blocked
+}
+
+// Take returns the entry that has been ready longest, or nil. The entry keeps
+// its lane until it leaves.
+func (s *Set[T]) Take() *Entry[T] {
+	e := s.first
+	if e != nil {
+		s.unqueue(e)
+		e.state = taken
+	}
+	return e
+}
+
+// Ready queues an entry that was taken, to be taken again.
+func (s *Set[T]) Ready(e *Entry[T]) {
+	e.state, e.previous = ready, s.last
+	if s.last == nil {
+		s.first = e
+	} else {
+		s.last.further = e
+	}
+	s.last = e
+}
+
+// Leave removes e from wherever it is, and readies the next of its key if e was
+// at the head. It does nothing to an entry that is in no set.
+func (s *Set[T]) Leave(e *Entry[T]) {
+	switch e.state {
+	case outside:
+		return
+	case ready:
+		s.unqueue(e)
+	}
+	if e.ahead != nil {
+		e.ahead.behind = e.behind
+	}
+	switch {
+	case e.behind != nil:
+		if e.behind.ahead = e.ahead; e.ahead == nil {
+			s.Ready(e.behind)
+		}
+	case e.ahead != nil:
+		s.tails[e.key] = e.ahead
+	case e.keyed:
+		delete(s.tails, e.key)
+	}
+	e.state, e.ahead, e.behind = outside, nil, nil
+}
+
+func (s *Set[T]) unqueue(e *Entry[T]) {
+	if e.previous == nil {
+		s.first = e.further
+	} else {
+		e.previous.further = e.further
+	}
+	if e.further == nil {
+		s.last = e.previous
+	} else {
+		e.further.previous = e.previous
+	}
+	e.previous, e.further = nil, nil
+}

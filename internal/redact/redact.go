@@ -1,0 +1,35 @@
+// Package redact takes secrets out of text that Ferry did not write, such as a
+// handler's error, before it is logged or stored.
+package redact
+
+import (
+	"regexp"
+	"strings"
+)
+
+const mask = "[redacted]"
+
+// minSecret keeps a password such as "test" from blanking ordinary words.
+const minSecret = 6
+
+var (
+	urlPassword = regexp.MustCompile(`(://[^\s:/@]*:)[^\s/]+@`)
+	assignment  = regexp.MustCompile(
+		`(?i)((?:password|passwd|secret|secret_?access_?key|token|api[_-]?key|signature)(?:=|":\s*))("[^"]*"|'[^']*'|[^\s&;,"']+)`)
+	credentials = regexp.MustCompile(`(\bBearer |(?i:authorization:\s*\[?basic ))[\w.~+/=-]{8,}`)
+)
+
+// Text masks the given secrets, and whatever has the shape of a credential: the
+// password in a URL, password=… and its kin, and a bearer token.
+func Text(s string, secrets []string) string {
+	for _, secret := range secrets {
+		if len(secret) >= minSecret {
+			s = strings.ReplaceAll(s, secret, mask)
+		}
+	}
+	if strings.Contains(s, "://") {
+		s = urlPassword.ReplaceAllString(s, "${1}"+mask+"@")
+	}
+	s = assignment.ReplaceAllString(s, "${1}"+mask)
+	return credentials.ReplaceAllString(s, "${1}"+mask)
+}

@@ -1,0 +1,34 @@
+package route
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/config"
+)
+
+// Subscription returns the named subscription, or an error that lists the others.
+func Subscription(cfg config.Config, name string) (config.Subscription, error) {
+	s, ok := cfg.Subscriptions[name]
+	if ok {
+		return s, nil
+	}
+	way := "add it"
+	if len(cfg.Subscriptions) > 0 {
+		way += ", or use one of " + strings.Join(slices.Sorted(maps.Keys(cfg.Subscriptions)), ", ")
+	}
+	return s, cfg.Problem("subscriptions", fmt.Sprintf("there is no subscription %q: %s", name, way))
+}
+
+// Logical returns the name in code of the subscription's topic that the broker
+// calls name. A topic that it no longer reads keeps the broker's name.
+func Logical(cfg config.Config, s config.Subscription, name string) string {
+	for _, topic := range s.Topics {
+		if cfg.Topic(topic).Name == name {
+			return topic
+		}
+	}
+	return name
+}

@@ -1,0 +1,173 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ferry/ferry/message"
+)
+
+// A State is what a group knows of a message that has failed. It travels in
+// the ferry-state header of each copy, and is saved in the message's dedupe row.
+type State struct {
+	Version int `json:"v"`
+
+	// ID names this run of failures, and the dead letter that it may end in.
+	ID string `json:"id"`
+
+	// Group and Topic are the broker's names.
+	Group string `json:"group"`
+	Topic string `json:"topic"`
+
+	// Origin and Time tell the first delivery from another of the same event.
+	Origin message.Origin `json:"origin"`
+	Time   time.Time      `json:"time,omitzero"`
+
+	Key      string    `json:"key,omitempty"` // the idempotency key
+	Attempts int       `json:"attempts"`      // spent so far
+	Crashes  int       `json:"crashes,omitempty"`
+	Replays  int       `json:"replays,omitempty"`
+	Due      time.Time `json:"due,omitzero"`
+
+	// History holds the first failure and the latest ones.
+	History []Failure `json:"history,omitempty"`
+
+	// The rest is set once the message is bound for the dead letters.
+	Reason  Reason `json:"reason,omitempty"`
+	Stack   string `json:"stack,omitempty"`
+	Host    string `json:"host,omitempty"`
+	TraceID string `json:"trace_id,omitempty"`
+}
+
+// A Failure is one failed attempt.
+type Failure struct {
+	Attempt int       `json:"attempt"`
+	Time    time.Time `json:"time"`
+	Error   string    `json:"error"`
+	Type    string    `json:"type,omitempty"`
+}
+
+// A Reason is why a message is dead.
+type Reason string
+
+// The reasons that this version writes.
+const (
+	Exhausted Reason = "exhausted"
+	Permanent Reason = "permanent"
+	Crashed   Reason = "crashed"
+)
+
+const (
+	stateVersion = 1
+	maxHistory   = 10
+	maxCount     = 1 << 30
+	maxError     = 2048
+	maxStack     = 4096
+	maxName      = 255
+	cutMark      = "…[cut]"
+)
+
+// ParseState reads a state, and returns nil for what is not one. Later versions
+// only add fields, so it reads those too.
+func ParseState(data []byte) *State {
+	if len(data) == 0 || len(data) > 8*MaxState {
+		return nil
+	}
+	s := new(State)
+	if json.Unmarshal(data, s) != nil || s.Version < stateVersion {
+		return nil
+	}
+	if min(s.Attempts, s.Crashes, s.Replays) < 0 || max(s.Attempts, s.Crashes, s.Replays) > maxCount {
+		return nil
+	}
+	return s
+}
+
+// Record adds a failure to the history, within the history's bounds.
+func (s *State) Record(f Failure) {
+	f.Error, f.Type = Cut(f.Error, maxError), Cut(f.Type, maxName)
+	s.History = keepEnds(append(s.History, f), maxHistory)
+}
+
+// Last returns the latest failure, or the zero one.
+func (s *State) Last() Failure {
+	if len(s.History) == 0 {
+		return Failure{}
+	}
+	return s.History[len(s.History)-1]
+}
+
+// Encode returns the state as text of at most limit bytes, if cutting its
+// errors, stack and history can get it there; at [MaxState] it always can.
+func (s *State) Encode(limit int) []byte {
+	c := *s
+	c.Version = stateVersion
+	for _, name := range []*string{&c.ID, &c.Origin.Topic, &c.Origin.ID, &c.Host, &c.TraceID, (*string)(&c.Reason)} {
+		*name = Cut(*name, maxName)
+	}
+	// A time that JSON cannot hold came from a foreign clock, and is dropped.
+	c.Time, c.Due = portable(c.Time), portable(c.Due)
+	for shrink := 1; ; shrink *= 2 {
+		c.Stack = Cut(s.Stack, maxStack/shrink)
+		c.History = keepEnds(slices.Clone(s.History), min(maxHistory, 64/shrink))
+		for i := range c.History {
+			f := &c.History[i]
+			room := maxError / shrink
+			if i < len(c.History)-1 {
+				room /= 8
+			}
+			f.Error, f.Type, f.Time = Cut(f.Error, room), Cut(f.Type, min(room, maxName)), portable(f.Time)
+		}
+		if data := marshal(&c); len(data) <= limit || shrink >= 64 {
+			return data
+		}
+	}
+}
+
+func portable(t time.Time) time.Time {
+	if t = t.UTC(); t.Year() < 0 || t.Year() > 9999 {
+		return time.Time{}
+	}
+	return t
+}
+
+// keepEnds keeps the first failure and the latest n-1, or the latest alone.
+func keepEnds(history []Failure, n int) []Failure {
+	switch {
+	case len(history) <= n:
+		return history
+	case n <= 1:
+		return history[len(history)-1:]
+	default:
+		return slices.Delete(history, 1, len(history)-n+1)
+	}
+}
+
+// Cut returns s as valid UTF-8 without control characters but tab and newline.
+// If that is longer than limit bytes, it is cut there and marked so.
+func Cut(s string, limit int) string {
+	var b strings.Builder
+	for _, r := range s {
+		if r != '\n' && r != '\t' && !textRune(r) {
+			r = utf8.RuneError
+		}
+		if b.Len()+utf8.RuneLen(r) > limit {
+			return strings.ToValidUTF8(b.String()[:max(min(limit-len(cutMark), b.Len()), 0)], "") + cutMark
+		}
+		b.WriteRune(r)
+	}
+	return b.String()
+}
+
+// marshal writes compact JSON that leaves <, > and & readable.
+func marshal[T *State | [][2]*string](v T) []byte {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(v) // strings, numbers and portable times always encode
+	return bytes.TrimSpace(b.Bytes())
+}

@@ -1,0 +1,43 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+// Each message that fails does so with [ErrRefused] or [ErrOutcomeUnknown].
+var (
+	// ErrRefused means that the broker certainly does not have the message.
+	ErrRefused = adapters.ErrRefused
+
+	// ErrTooLarge is a refusal that no repeat can mend. It wraps [ErrRefused].
+	ErrTooLarge = adapters.ErrTooLarge
+
+	// ErrOutcomeUnknown means that the broker may or may not have the message.
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+)
+
+// An Error is a publish in which not every message was confirmed. [errors.Is]
+// on it reports whether any message failed in that way.
+type Error struct {
+	// Results has an element for each message, in the order given: nil if the
+	// broker confirmed it.
+	Results []error
+}
+
+func (e *Error) Error() string {
+	failed := e.Unwrap()
+	if len(e.Results) == 1 || len(failed) == 0 {
+		return fmt.Sprint("publish: ", errors.Join(failed...))
+	}
+	first := slices.IndexFunc(e.Results, func(err error) bool { return err != nil })
+	return fmt.Sprintf("publish: %d of %d messages failed, the first at index %d: %v", len(failed), len(e.Results), first, failed[0])
+}
+
+// Unwrap returns the errors of the messages that failed.
+func (e *Error) Unwrap() []error {
+	return slices.DeleteFunc(slices.Clone(e.Results), func(err error) bool { return err == nil })
+}
