@@ -1,0 +1,124 @@
+package ferry
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/consumer"
+	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/open"
+	"github.com/ferry/ferry/producer"
+)
+
+const closeTimeout = 5 * time.Second
+
+// A Client publishes to and consumes from one broker. It is safe for concurrent
+// use.
+type Client struct {
+	cfg      config.Config
+	broker   open.FullBroker
+	store    idempotency.Store
+	producer *producer.Producer
+	consumer *consumer.Consumer
+
+	closeOnce sync.Once
+	closeErr  error
+}
+
+// Open is [New] with the config in a YAML file.
+func Open(ctx context.Context, path string, opts ...Option) (*Client, error) {
+	cfg, err := config.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	return New(ctx, cfg, opts...)
+}
+
+// New checks cfg, connects to its broker and its dedupe store, and creates or
+// verifies all that its topics and subscriptions need. So a message that is
+// published before the first [Client.Run] is kept. The context bounds this call
+// alone.
+func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error) {
+	var o options
+	for _, opt := range opts {
+		opt(&o)
+	}
+	cfg, err := cfg.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{cfg: cfg}
+	if c.broker, err = open.Broker(cfg, o.Options); err != nil {
+		return nil, err
+	}
+	if err := c.connect(ctx, o); err != nil {
+		_ = c.Close() // err says more
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) connect(ctx context.Context, o options) (err error) {
+	var storeErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { c.store, storeErr = open.Store(ctx, c.cfg, o.Logger) })
+	err = c.broker.Provision(ctx)
+	wg.Wait()
+	if err := errors.Join(err, storeErr); err != nil {
+		return err
+	}
+	if c.producer, err = producer.New(c.cfg, c.broker); err != nil {
+		return err
+	}
+	c.consumer, err = consumer.New(c.cfg, c.broker, consumer.Options{Store: c.store, Logger: o.Logger, Middleware: o.middleware})
+	return err
+}
+
+// Handle registers the handler of a subscription, before [Client.Run].
+func (c *Client) Handle(subscription string, h Handler, opts ...consumer.HandleOption) error {
+	return c.consumer.Handle(subscription, h, opts...)
+}
+
+// Run consumes the handled subscriptions until ctx ends, and returns nil after
+// a clean drain. See [consumer.Consumer.Run].
+func (c *Client) Run(ctx context.Context) error { return c.consumer.Run(ctx) }
+
+// Publish returns nil once the broker has every message durably, and otherwise a
+// [*producer.Error]. It fills in empty IDs. See [producer.Producer.Publish].
+func (c *Client) Publish(ctx context.Context, msgs ...*Message) error {
+	return c.producer.Publish(ctx, msgs...)
+}
+
+// DeadLetters yields a subscription's dead letters, and consumes nothing.
+func (c *Client) DeadLetters(ctx context.Context, subscription string) iter.Seq2[deadletter.Letter, error] {
+	return deadletter.List(ctx, c.cfg, c.broker, subscription)
+}
+
+// Health is nil while [Client.Run] is running and nothing holds it up. See
+// [consumer.Consumer.Health].
+func (c *Client) Health() error { return c.consumer.Health() }
+
+// Stats counts what this client has done with a subscription's messages.
+func (c *Client) Stats(subscription string) consumer.Stats { return c.consumer.Stats(subscription) }
+
+// Close drains a [Client.Run] that is still going, and then ends every
+// connection. It may be called more than once.
+func (c *Client) Close() error {
+	c.closeOnce.Do(func() {
+		if c.consumer != nil {
+			c.consumer.Close()
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		c.closeErr = c.broker.Close(ctx)
+		if c.store != nil {
+			c.closeErr = errors.Join(c.closeErr, c.store.Close())
+		}
+	})
+	return c.closeErr
+}

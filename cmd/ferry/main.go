@@ -1,0 +1,81 @@
+// Command ferry publishes messages and shows dead letters, on whichever broker
+// a service's config names.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/open"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	code := run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
+	stop()
+	os.Exit(code)
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{log: slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	root := &cobra.Command{
+		Use:           "ferry",
+		Short:         "Publish messages and show dead letters on Kafka, RabbitMQ or SQS",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ferry.yaml", "the service's config `FILE`")
+	root.AddCommand(a.publishCommand(), a.dlqCommand())
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(stderr, "ferry:", err)
+		return 1
+	}
+	return 0
+}
+
+type app struct {
+	configPath string
+	log        *slog.Logger
+}
+
+// withBroker calls f with the config's broker. No command needs the dedupe store.
+func (a *app) withBroker(f func(config.Config, open.FullBroker) error) error {
+	cfg, err := config.Load(a.configPath)
+	if err != nil {
+		return err
+	}
+	if cfg, err = cfg.Resolve(); err != nil {
+		return err
+	}
+	broker, err := open.Broker(cfg, open.Options{Logger: a.log})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		_ = broker.Close(ctx) // all that was sent is confirmed or reported by now
+	}()
+	return f(cfg, broker)
+}
+
+// oneArg is cobra.ExactArgs(1) with an error that shows the way out.
+func oneArg(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("expected one argument and got %d; usage: %s", len(args), cmd.UseLine())
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+// Command orders publishes a few hundred orders, among them duplicates, passing
+// failures and poison, and shows what becomes of them.
+//
+//	go run ./examples/orders
+//	BROKER=kafka://localhost:9092 go run ./examples/orders
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/deadletter"
+)
+
+const orders = 300
+
+func main() {
+	path := flag.String("c", "examples/orders/ferry.yaml", "the config `FILE`")
+	flag.Parse()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	err := run(ctx, *path, os.Stdout)
+	cancel()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "orders:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, path string, out io.Writer) error {
+	// The handler tells the story here, so Ferry's own log is left out.
+	client, err := ferry.Open(ctx, path, ferry.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	// Fresh ids, or a second run would be all duplicates of the first.
+	b := &billing{run: fmt.Sprintf("order-%x-", time.Now().UnixMicro()), out: out, charges: map[string]int{}}
+	if err := client.Handle("billing", ferry.JSON(b.handle)); err != nil {
+		return err
+	}
+	msgs := placeOrders(b.run)
+	if err := client.Publish(ctx, msgs...); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "Published %d messages for %d orders. Those that do not go through at once:\n", len(msgs), orders)
+
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	go stopWhenSettled(running, client, b, len(msgs), stop)
+	if err := errors.Join(client.Run(running), ctx.Err()); err != nil {
+		return err
+	}
+	if err := report(ctx, client, b, len(msgs)); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "\nTo see the dead letters with their history:\n  go run ./cmd/ferry -c %s dlq list billing\n", path)
+	return nil
+}
+
+func placeOrders(run string) (msgs []*ferry.Message) {
+	for n := 1; n <= orders; n++ {
+		o := order{Number: n, Cents: 100 * n, Card: "good"}
+		switch {
+		case n%50 == 7:
+			o.Card = "flaky"
+		case n%150 == 13:
+			o.Card = "unreachable"
+		case n%150 == 21:
+			o.Card = "stolen"
+		}
+		body, _ := json.Marshal(o) // numbers and strings always encode
+		if n == 99 {
+			body = body[:len(body)/2]
+		}
+		m := &ferry.Message{
+			ID: fmt.Sprint(run, n), Topic: "orders", Type: "order.placed",
+			Key: fmt.Append(nil, "customer-", n%40), Body: body,
+		}
+		if msgs = append(msgs, m); n%10 == 0 {
+			msgs = append(msgs, new(*m)) // as a producer does when a confirm is lost
+		}
+	}
+	return msgs
+}
+
+// stopWhenSettled calls stop once every message is accounted for.
+func stopWhenSettled(ctx context.Context, client *ferry.Client, b *billing, published int, stop func()) {
+	for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil; <-tick {
+		charged, twice := b.totals()
+		if stats := client.Stats("billing"); charged+twice+int(stats.Duplicates+stats.DeadLettered) >= published {
+			stop()
+		}
+	}
+}
+
+func report(ctx context.Context, client *ferry.Client, b *billing, published int) error {
+	var dead []deadletter.Letter
+	for letter, err := range client.DeadLetters(ctx, "billing") {
+		if err != nil {
+			return err
+		}
+		if strings.HasPrefix(letter.Message.ID, b.run) {
+			dead = append(dead, letter)
+		}
+	}
+	slices.SortFunc(dead, func(x, y deadletter.Letter) int { return strings.Compare(x.Error+x.Message.ID, y.Error+y.Message.ID) })
+	fmt.Fprintln(b.out, "\nDead letters:")
+	for _, l := range dead {
+		fmt.Fprintf(b.out, "  order %3s  %s at attempt %d: %s\n", strings.TrimPrefix(l.Message.ID, b.run), l.Reason, l.Attempts, l.Error)
+	}
+
+	charged, twice := b.totals()
+	fmt.Fprintf(b.out, `
+Totals:
+  published           %d
+  charged             %d (%d after a retry), $%d
+  charged twice       %d
+  duplicates skipped  %d
+  dead letters        %d
+`, published, charged, b.recovered, b.cents/100, twice, client.Stats("billing").Duplicates, len(dead))
+	if twice > 0 || charged+len(dead) != orders {
+		return fmt.Errorf("the totals do not add up to %d orders, each charged once or dead", orders)
+	}
+	return nil
+}

@@ -1,0 +1,52 @@
+// Package ferry runs one [Handler] on Kafka, RabbitMQ or SQS, with dedupe,
+// delayed retries and dead letters.
+//
+// A message leaves its broker only once its handler has succeeded or its retry
+// or dead letter is safely stored, and a message that is done does not run
+// again. The broker is one line of config.
+//
+// This package links every adapter. To link one broker's SDK alone, compose
+// packages consumer and producer with that adapter.
+package ferry
+
+import (
+	"context"
+
+	"github.com/ferry/ferry/consumer"
+	"github.com/ferry/ferry/message"
+)
+
+type (
+	// A Message is one event.
+	Message = message.Message
+
+	// A Header is a name and its bytes.
+	Header = message.Header
+
+	// Headers are a message's headers, in which a name may repeat.
+	Headers = message.Headers
+
+	// A Handler does the work for a message. Nil is done; an error or a panic is
+	// retried, and then dead-lettered.
+	Handler = message.Handler
+
+	// HandlerFunc makes a function a [Handler].
+	HandlerFunc = message.HandlerFunc
+
+	// Middleware wraps a [Handler].
+	Middleware = message.Middleware
+
+	// A Mux picks a handler by a message's Type; "#" takes the other types.
+	Mux = consumer.Mux
+)
+
+// JSON returns a handler that decodes the body into a T first. A body that
+// cannot be decoded goes to the dead letters at once.
+func JSON[T any](handle func(context.Context, T, *Message) error) Handler {
+	return consumer.JSON(handle)
+}
+
+// Decode is [JSON] with any decoder, such as one for Protobuf or Avro.
+func Decode[T any](decode func([]byte) (T, error), handle func(context.Context, T, *Message) error) Handler {
+	return consumer.Decode(decode, handle)
+}
