@@ -34,8 +34,8 @@ func decode(raw *types.Message, in input, limit int) adapters.Delivery {
 
 	// Another client's envelope or ferry-* attributes can hold what grows past
 	// the limit when Ferry encodes it. Such a message stays as it came, since it
-	// could otherwise never be dead-lettered. Nothing grows fourfold.
-	if size > limit/4 && bare(&d.Message, limit).size > limit {
+	// could otherwise never be dead-lettered.
+	if size > limit/maxGrowth && bare(&d.Message, limit).size > limit {
 		d = verbatim(raw, in)
 		d.Message.Headers = slices.DeleteFunc(d.Message.Headers, reserved)
 		keyFromGroup(&d.Message, raw, in)

@@ -23,6 +23,9 @@ const (
 	keylessGroup = "ferry-none-"
 )
 
+// maxGrowth is more than a large message can grow by when it is encoded again.
+const maxGrowth = 4
+
 var stringType, binaryType = "String", "Binary"
 
 // A parcel is a message as SQS and SNS take it. It shares no memory with the
@@ -37,22 +40,22 @@ type parcel struct {
 }
 
 // encode makes a parcel for a queue or topic whose messages have that limit.
-func encode(o *adapters.Outgoing, fifo bool, limit int) (parcel, error) {
+func encode(o *adapters.Outgoing, to *place, limit int) (parcel, error) {
 	m := &o.Message
 	var p parcel
 	if o.Bare && o.Route == adapters.ToDeadLetters {
 		p = bare(m, limit)
 	} else {
-		p = pack(m, wire.Stamp(make(message.Headers, 0, maxAttributes), m, o.State))
+		p = pack(m, wire.Stamp(make(message.Headers, 0, maxAttributes), m, o.State), to.sns)
 	}
 	size := p.size
 	switch o.Route {
 	case adapters.ToTopic:
 		limit = max(limit-wire.Headroom, 0)
-		if len(p.attributes) == maxAttributes {
+		if size > limit/maxGrowth {
 			// On a copy the state takes an attribute, and the headers that it
 			// displaces may grow as they are packed.
-			size = max(size, pack(m, wire.Stamp(nil, m, []byte("-"))).size)
+			size = max(size, pack(m, wire.Stamp(nil, m, []byte("-")), false).size)
 		}
 	case adapters.ToGroup:
 		p.delay = seconds(min(max(o.Delay, 0), maxDelay) + overshoot)
@@ -60,7 +63,7 @@ func encode(o *adapters.Outgoing, fifo bool, limit int) (parcel, error) {
 	if size > limit {
 		return parcel{}, fmt.Errorf("%w: it takes %d bytes once encoded, and %d fit", adapters.ErrTooLarge, size, limit)
 	}
-	if fifo {
+	if to.fifo() {
 		// Never the message's own id: SQS would swallow a second send of it.
 		p.dedupe = rand.Text()
 		if p.group = keylessGroup + p.dedupe; len(m.Key) > 0 {
@@ -73,18 +76,21 @@ func encode(o *adapters.Outgoing, fifo bool, limit int) (parcel, error) {
 // bare adds nothing to a message. A key that came as a FIFO group id took no
 // room, so when there is none it leaves the same way.
 func bare(m *message.Message, limit int) parcel {
-	p := pack(m, nil)
+	p := pack(m, nil, false)
 	if p.size > limit && isGroupID(m.Key) {
 		keyless := *m
 		keyless.Key = nil
-		p = pack(&keyless, nil)
+		p = pack(&keyless, nil, false)
 		p.group = string(m.Key)
 	}
 	return p
 }
 
 // pack puts a message's key, body and headers beside Ferry's own headers.
-func pack(m *message.Message, own message.Headers) parcel {
+//
+// For SNS it uses no Binary attribute. Raw delivery of one breaks moto's
+// queues, and moto is what services test their fan-out on.
+func pack(m *message.Message, own message.Headers, textOnly bool) parcel {
 	if m.Key != nil {
 		own = append(own, wire.Key(m.Key))
 	}
@@ -94,7 +100,7 @@ func pack(m *message.Message, own message.Headers) parcel {
 		body, mark = wire.EscapeBody(body)
 		own = append(own, mark)
 	}
-	own = appendHeaders(own, m.Headers)
+	own = appendHeaders(own, m.Headers, textOnly)
 
 	p := parcel{body: string(body), size: len(body), attributes: make(map[string]types.MessageAttributeValue, len(own))}
 	for _, h := range own {
@@ -112,14 +118,14 @@ func pack(m *message.Message, own message.Headers) parcel {
 
 // appendHeaders gives each header an attribute of its own while they last, and
 // packs the others into one.
-func appendHeaders(dst, headers message.Headers) message.Headers {
+func appendHeaders(dst, headers message.Headers, textOnly bool) message.Headers {
 	uses := make(map[string]int, len(headers))
 	for _, h := range headers {
 		uses[h.Key]++
 	}
 	var packed message.Headers
 	for _, h := range headers {
-		if len(dst) < maxAttributes && uses[h.Key] == 1 && len(h.Value) > 0 && isAttributeName(h.Key) {
+		if len(dst) < maxAttributes && uses[h.Key] == 1 && len(h.Value) > 0 && isAttributeName(h.Key) && (!textOnly || isText(h.Value)) {
 			dst = append(dst, h)
 		} else {
 			packed = append(packed, h)

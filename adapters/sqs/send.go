@@ -90,7 +90,7 @@ func (b *Broker) prepare(ctx context.Context, o *adapters.Outgoing, e *entry, bl
 	if p.sns {
 		e.limit = at.limit
 	}
-	if e.parcel, err = encode(o, p.fifo(), at.limit); err == nil {
+	if e.parcel, err = encode(o, p, at.limit); err == nil {
 		return nil
 	}
 	if p.fifo() && len(o.Message.Key) > 0 {
@@ -172,9 +172,7 @@ func (b *Broker) request(p *place, parcels []*parcel) (results, int) {
 	}
 	var w witness
 	got := send(at, parcels, &w)
-	if !p.forgetIfMissing(at, got[0]) && isFinal(errors.Join(got...)) {
-		p.found.CompareAndSwap(at, nil) // its size limit may have been lowered
-	}
+	p.forgetIfMissing(at, got[0])
 	return got, w.effects
 }
 

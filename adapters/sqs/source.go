@@ -250,7 +250,11 @@ func (s *source) Health() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, f := range s.feeds {
-		err := f.pollErr
+		// A failure counts only while a request will come that can clear it.
+		var err error
+		if !s.paused && f.buffered == 0 {
+			err = f.pollErr
+		}
 		if s.ledger.unsettled > 0 {
 			err = cmp.Or(err, f.taskErr[remove])
 		}
@@ -266,7 +270,7 @@ func (s *source) Health() error {
 
 // report keeps the latest outcome of a kind of request.
 func (s *source) report(last *error, err error) {
-	if *last = err; err != nil {
+	if *last = err; err != nil && s.sweep == nil {
 		s.warn("sqs: a request failed, and will be repeated", "error", s.broker.named(err))
 	}
 }
