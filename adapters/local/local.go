@@ -57,7 +57,7 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 	}
 	b := &Broker{cfg: cfg, log: cmp.Or(opts.Logger, slog.Default()), timing: standard, sources: map[*source]struct{}{}}
 	e, err := endpoint.Parse(cfg.Broker)
-	if err != nil || e.Scheme != "local" || e.Path == "" || strings.HasSuffix(e.Path, "/") || strings.Contains(e.Path, "\x00") {
+	if err != nil || e.Scheme != "local" || strings.HasSuffix(e.Path, "/") || strings.Contains(e.Path, "\x00") {
 		b.badURL = cfg.Problem("broker", "a local broker needs the path of a file, such as local://.ferry/broker.db")
 	}
 	path, err := filepath.Abs(e.Path)
@@ -69,7 +69,7 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 }
 
 // Check implements [adapters.Broker].
-func (b *Broker) Check() error { return errors.Join(b.badURL, embedded.Check(&b.cfg)) }
+func (b *Broker) Check() error { return b.badURL }
 
 // Provision implements [adapters.Provisioner]. Under topology: verify it does
 // not make the file either.

@@ -7,7 +7,6 @@ package memory
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"log/slog"
 	"time"
@@ -63,9 +62,9 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 func (b *Broker) Check() error {
 	e, err := endpoint.Parse(b.cfg.Broker)
 	if err != nil || e.Scheme != "memory" || e.User+e.Password+e.Path != "" || len(e.Hosts)+len(e.Query) > 0 {
-		err = b.cfg.Problem("broker", "a broker in memory has no name or settings: write memory:// alone")
+		return b.cfg.Problem("broker", "a broker in memory has no name or settings: write memory:// alone")
 	}
-	return errors.Join(err, embedded.Check(&b.cfg))
+	return nil
 }
 
 // Provision implements [adapters.Provisioner].

@@ -66,20 +66,3 @@ func Verify(needs []Need, exists func(Need) bool) error {
 	}
 	return errors.Join(errs...)
 }
-
-// Check reports the names that an embedded broker could not tell apart.
-func Check(cfg *config.Config) error {
-	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
-		seen := map[string]string{}
-		for _, topic := range cfg.Subscriptions[name].Topics {
-			own := cfg.Topic(topic).Name
-			if other, ok := seen[own]; ok {
-				errs = append(errs, cfg.Problem("subscriptions."+name+".topics",
-					fmt.Sprintf("%s and %s are both the broker's topic %q: list it once", other, topic, own)))
-			}
-			seen[own] = topic
-		}
-	}
-	return errors.Join(errs...)
-}
