@@ -2,10 +2,10 @@ package retry
 
 import (
 	"errors"
-	"math"
 	"time"
 
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/route"
 )
 
 // MaxDelay is the longest wait between two attempts.
@@ -24,13 +24,5 @@ func (s Schedule) Next(attempt int, err error) (time.Duration, bool) {
 	if errors.As(err, &after) {
 		return min(max(after.delay, 0), MaxDelay), true
 	}
-	if len(s.Delays) > 0 {
-		return s.Delays[min(max(attempt, 1), len(s.Delays))-1], true
-	}
-	// Compared as floats, since a long series overflows a Duration.
-	grown := float64(s.Initial) * math.Pow(s.Multiplier, float64(attempt-1))
-	if grown >= float64(s.Max) {
-		return s.Max, true
-	}
-	return time.Duration(grown), true
+	return route.Wait(config.Retry(s), attempt), true
 }

@@ -31,6 +31,10 @@ func Parse(raw string) (Endpoint, error) {
 	}
 
 	rest, query, _ := strings.Cut(rest, "?")
+	if strings.Contains(query, "@") {
+		// The ? may be inside a password, and half of that would pass for the host.
+		return Endpoint{}, errEscape
+	}
 	var err error
 	if at := strings.LastIndex(rest, "@"); at >= 0 {
 		user, password, _ := strings.Cut(rest[:at], ":")
@@ -41,9 +45,6 @@ func Parse(raw string) (Endpoint, error) {
 		if e.Password, err = url.PathUnescape(password); err != nil {
 			return Endpoint{}, errEscape
 		}
-	} else if strings.Contains(query, "@") && !strings.Contains(rest, "/") {
-		// A ? inside the password: what looks like the host is half of the secret.
-		return Endpoint{}, errEscape
 	}
 
 	hosts, path, _ := strings.Cut(rest, "/")

@@ -1,23 +1,34 @@
 package route
 
 import (
+	"math"
 	"time"
 
 	"github.com/ferry/ferry/config"
-	"github.com/ferry/ferry/retry"
 )
+
+// Wait returns what a schedule waits after the given attempt, counted from 1.
+func Wait(r config.Retry, attempt int) time.Duration {
+	if len(r.Delays) > 0 {
+		return r.Delays[min(max(attempt, 1), len(r.Delays))-1]
+	}
+	// Compared as floats, since a long series overflows a Duration.
+	if grown := float64(r.Initial) * math.Pow(r.Multiplier, float64(attempt-1)); grown < float64(r.Max) {
+		return time.Duration(grown)
+	}
+	return r.Max
+}
 
 // Hold returns how long a broker must let the subscription keep a message
 // unacked once it has started: one attempt, or under strict ordering the whole
 // schedule. It stops adding at a year, which no such limit reaches.
 func Hold(s config.Subscription) time.Duration {
 	hold := s.Timeout
-	for attempt := 1; s.Ordering == config.OrderingStrict && hold < 365*24*time.Hour; attempt++ {
-		delay, again := retry.Schedule(s.Retry).Next(attempt, nil)
-		if !again {
-			break
-		}
-		hold += delay + s.Timeout
+	if s.Ordering != config.OrderingStrict {
+		return hold
+	}
+	for attempt := 1; attempt < s.Retry.Attempts && hold < 365*24*time.Hour; attempt++ {
+		hold += Wait(s.Retry, attempt) + s.Timeout
 	}
 	return hold
 }

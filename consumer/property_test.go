@@ -1,0 +1,265 @@
+package consumer_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/message"
+	"github.com/ferry/ferry/retry"
+)
+
+var seeds = flag.Uint64("seeds", 40, "how many random runs the engine's property test makes")
+
+const (
+	worldAttempts = 3
+	worldDelay    = 2 * time.Second
+	worldBuffer   = 12
+)
+
+// An event is a message, and how its handler is going to behave.
+type event struct {
+	message.Message
+	failures  int // the attempts that fail
+	permanent bool
+	takes     time.Duration
+	copies    int
+
+	// What the handler saw.
+	failedAt  map[int]time.Time // by attempt, the first time
+	runs      map[int]int
+	succeeded bool
+	live      context.Context
+	audited   bool
+}
+
+// A world drives two members through random outcomes, duplicates and faults.
+type world struct {
+	*rig
+	random  *rand.Rand
+	sub     sub
+	gentle  bool // no fault loses an ack or an outcome
+	members [2]*member
+
+	lock   sync.Mutex
+	events map[string]*event
+	order  map[string][]*event // by key, as first published
+}
+
+func TestPromisesHoldThroughRandomOutcomesAndFaults(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			s := sub{
+				Ordering:    []config.Ordering{config.OrderingNone, config.OrderingKey, config.OrderingStrict}[seed%3],
+				Concurrency: 1 + random.IntN(6), Buffer: config.Buffer{Messages: worldBuffer},
+				Retry: retries(worldAttempts, worldDelay), Drain: time.Second,
+			}
+			withRig(t, setup{Subscription: s}, func(r *rig) {
+				r.cfg.Idempotency.Lease = 5 * time.Second
+				w := &world{rig: r, random: random, sub: s, gentle: seed%2 == 0, events: map[string]*event{}, order: map[string][]*event{}}
+				w.members = [2]*member{w.join(), w.join()}
+				for range 120 {
+					w.step()
+					pass(time.Duration(random.IntN(400)) * time.Millisecond)
+				}
+				pass(5 * time.Minute)
+				w.check()
+			})
+		})
+	}
+}
+
+func (w *world) join() *member {
+	m := w.newMember()
+	busy := map[string]int{} // calls at work in this member, by key and under "all"
+	w.must(m.Handle("billing", w.recording(m, func(ctx context.Context, msg *message.Message) error {
+		e := w.begin(ctx, msg, busy)
+		select {
+		case <-time.After(e.takes):
+		case <-ctx.Done():
+		}
+		return w.end(ctx, m, msg, busy)
+	})))
+	w.must(m.Handle("audit", message.HandlerFunc(func(_ context.Context, msg *message.Message) error {
+		w.lock.Lock()
+		defer w.lock.Unlock()
+		if w.events[msg.ID].audited = true; msg.Attempt != 1 {
+			w.Errorf("P4: a retry of %s reached the other group", msg.ID)
+		}
+		return nil
+	})))
+	return w.launch(m)
+}
+
+func (w *world) step() {
+	i := w.random.IntN(len(w.members))
+	m := w.members[i]
+	outage := time.Duration(w.random.IntN(8000)) * time.Millisecond
+	switch n := w.random.IntN(40); {
+	case n == 0:
+		w.must(m.stop())
+		w.members[i] = w.join()
+	case n == 1:
+		m.revoke(time.Minute)
+	case n == 2:
+		w.failSends(func(*adapters.Outgoing) error { return errDown })
+		pass(outage)
+		w.failSends(nil)
+	case n > 6 || w.gentle:
+		w.publishOne()
+	case n == 3:
+		m.kill()
+		w.members[i] = w.join()
+	case n == 4:
+		m.revoke(0)
+	default:
+		fault := &m.store.down
+		if n == 5 {
+			fault = &m.store.deaf
+		}
+		fault.Store(true)
+		w.publishOne()
+		pass(outage)
+		fault.Store(false)
+	}
+}
+
+func (w *world) publishOne() {
+	w.lock.Lock()
+	e := w.events[fmt.Sprint("m", w.random.IntN(5*len(w.events)+1))]
+	// A duplicate of what dies would rightly run again, out of its place.
+	if e == nil || e.failures >= worldAttempts || e.permanent {
+		id, key := fmt.Sprint("m", len(w.events)), fmt.Sprint("k", w.random.IntN(5))
+		e = &event{
+			Message: message.Message{
+				ID: id, Topic: "orders", Key: []byte(key), Body: []byte{byte(w.random.Int()), 0},
+				Headers: message.Headers{{Key: "a"}, {Key: "a", Value: []byte(id)}},
+			},
+			failures: max(w.random.IntN(8)-4, 0), permanent: w.random.IntN(15) == 0,
+			takes:    time.Duration(w.random.IntN(1500)) * time.Millisecond,
+			failedAt: map[int]time.Time{}, runs: map[int]int{},
+		}
+		w.events[id], w.order[key] = e, append(w.order[key], e)
+	}
+	e.copies++
+	w.lock.Unlock()
+	w.send(e.Message)
+}
+
+func (w *world) begin(ctx context.Context, msg *message.Message, busy map[string]int) *event {
+	w.mu.Lock()
+	_, done := w.done[msg.ID]
+	w.mu.Unlock()
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	e, key := w.events[msg.ID], string(msg.Key)
+	if done {
+		w.Errorf("P2: %s ran after it was done", e.ID)
+	}
+	if e.live != nil && e.live.Err() == nil {
+		w.Errorf("P2: %s is running twice at once", e.ID)
+	}
+	e.live = ctx
+	if failed, ok := e.failedAt[msg.Attempt-1]; msg.Attempt > 1 && (!ok || time.Since(failed) < worldDelay) || msg.Attempt > worldAttempts {
+		w.Errorf("P3: %s got attempt %d at %s, after failures at %v", e.ID, msg.Attempt, time.Now(), e.failedAt)
+	}
+	if !e.sameBytes(*msg) {
+		w.Errorf("P6: %s arrived as %+v", e.ID, msg)
+	}
+	busy["all"]++
+	if busy[key]++; busy["all"] > w.sub.Concurrency || busy[key] > 1 && w.sub.Ordering != config.OrderingNone {
+		w.Errorf("too many calls at once: %v", busy)
+	}
+	if w.sub.Ordering == config.OrderingStrict {
+		w.checkTurn(e)
+	}
+	return e
+}
+
+// checkTurn requires that all before e have ended, and none after it has begun.
+func (w *world) checkTurn(e *event) {
+	dead := w.deadByID()
+	before := true
+	for _, other := range w.order[string(e.Key)] {
+		before = before && other != e
+		if before && !other.succeeded && dead[other.ID] == nil || !before && other != e && other.live != nil {
+			w.Errorf("strict: %s ran out of order with %s", e.ID, other.ID)
+		}
+	}
+}
+
+func (w *world) end(ctx context.Context, m *member, msg *message.Message, busy map[string]int) error {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	busy["all"]--
+	busy[string(msg.Key)]--
+	e := w.events[msg.ID]
+	if ctx.Err() != nil || m.dead.Load() {
+		return errDown
+	}
+	if e.runs[msg.Attempt]++; !e.permanent && msg.Attempt > e.failures {
+		e.succeeded = true
+		return nil
+	}
+	if _, again := e.failedAt[msg.Attempt]; !again {
+		e.failedAt[msg.Attempt] = time.Now()
+	}
+	if e.permanent {
+		return retry.Permanent(errBoom)
+	}
+	return errBoom
+}
+
+func (e *event) sameBytes(m message.Message) bool {
+	return reflect.DeepEqual([][]byte{m.Key, m.Body}, [][]byte{e.Key, e.Body}) && reflect.DeepEqual(m.Headers, e.Headers)
+}
+
+func (w *world) deadByID() map[string]*deadletter.Letter {
+	dead := map[string]*deadletter.Letter{}
+	for _, l := range w.letters() {
+		dead[l.Message.ID] = &l
+	}
+	return dead
+}
+
+func (w *world) check() {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	dead := w.deadByID()
+	for id, e := range w.events {
+		l := dead[id]
+		switch {
+		case !e.audited || l == nil && !e.succeeded:
+			w.Errorf("P1: %s was lost", id)
+		case l != nil && !e.sameBytes(l.Message):
+			w.Errorf("P6: %s is dead as %+v", id, l.Message)
+		case l != nil && !e.permanent && len(e.failedAt) != worldAttempts:
+			w.Errorf("P3: %s is dead after failing only %v: %+v", id, e.failedAt, l)
+		}
+		// Duplicates share one row, so they can overwrite each other's progress.
+		for attempt, n := range e.runs {
+			if w.gentle && e.copies == 1 && n > 1 {
+				w.Errorf("P3: attempt %d of %s ended %d times", attempt, id, n)
+			}
+		}
+	}
+	for _, m := range w.members {
+		w.must(m.Health())
+		m.link.each(func(s *source) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if len(s.out) > 0 || s.name == "billing" && s.peakMessages > worldBuffer*3/2 {
+				w.Errorf("P7: %s still holds %d messages, and held %d at once", s.name, len(s.out), s.peakMessages)
+			}
+		})
+	}
+}

@@ -1,0 +1,145 @@
+package wire
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry/message"
+)
+
+// These are literal version 1. Every later release must read them as they are.
+const stateV1 = `{"v":1,"id":"L1","group":"billing","topic":"orders","origin":{"topic":"orders","partition":2,"offset":7,"id":"x"},` +
+	`"time":"2026-01-02T03:04:05.000000006Z","key":"k","attempts":2,"crashes":1,"replays":3,"due":"2026-01-02T03:04:05.000000006Z",` +
+	`"history":[{"attempt":2,"time":"2026-01-02T03:04:05.000000006Z","error":"a < b","type":"panic"}],` +
+	`"reason":"crashed","stack":"s","host":"h","trace_id":"t"}`
+
+var (
+	timeV1    = time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC)
+	headersV1 = headers(
+		"ferry-v", "1", "ferry-id", "e-1", "ferry-type", "base64:AA==", "ferry-time", "2026-01-02T03:04:05.000000006Z",
+		"ferry-state", stateV1, "ferry-key", "base64:", "ferry-headers", `[["a",null],["a","base64:/w=="],["base64:","x"]]`,
+		"ferry-body", "base64")
+)
+
+func headers(pairs ...string) (h message.Headers) {
+	for pair := range slices.Chunk(pairs, 2) {
+		h = append(h, message.Header{Key: pair[0], Value: []byte(pair[1])})
+	}
+	return h
+}
+
+// encode escapes all that can be.
+func encode(m *message.Message, state []byte) message.Message {
+	out := message.Message{Headers: Stamp(nil, m, state)}
+	if m.Key != nil {
+		out.Headers = append(out.Headers, Key(m.Key))
+	}
+	body, how := EscapeBody(m.Body)
+	out.Body, out.Headers = body, append(out.Headers, Pack(m.Headers), how)
+	return out
+}
+
+func TestVersion1IsWrittenAndRead(t *testing.T) {
+	state := &State{
+		Version: 1, ID: "L1", Group: "billing", Topic: "orders", Origin: message.Origin{Topic: "orders", Partition: 2, Offset: 7, ID: "x"},
+		Time: timeV1, Key: "k", Attempts: 2, Crashes: 1, Replays: 3, Due: timeV1,
+		History: []Failure{{2, timeV1, "a < b", "panic"}}, Reason: Crashed, Stack: "s", Host: "h", TraceID: "t",
+	}
+	want := message.Message{
+		ID: "e-1", Type: "\x00", Time: timeV1, Key: []byte{}, Body: []byte{0, 1},
+		Headers: message.Headers{{Key: "a"}, {Key: "a", Value: []byte{0xff}}, {Key: "", Value: []byte("x")}},
+	}
+	stored := message.Message{Headers: slices.Clone(headersV1), Body: []byte("AAE=")}
+	if written := encode(&want, state.Encode(MaxState)); !reflect.DeepEqual(written, stored) {
+		t.Errorf("wrote %q", written.Headers)
+	}
+	if got := ParseState(Decode(&stored)); !reflect.DeepEqual(got, state) || !reflect.DeepEqual(stored, want) {
+		t.Errorf("read %+v with %+v", stored, got)
+	}
+}
+
+func TestLaterVersionIsReadAsFarAsItIsKnown(t *testing.T) {
+	m := message.Message{Headers: headers("ferry-v", "2", "ferry-new", "x", "ferry-id", "a", "ferry-state", `{"v":2,"attempts":4,"new":[]}`)}
+	if state := ParseState(Decode(&m)); state == nil || state.Attempts != 4 || m.ID != "a" || m.Headers != nil {
+		t.Errorf("read %+v with %+v", m, state)
+	}
+}
+
+func TestHeaderThatCannotBeReadChangesNothing(t *testing.T) {
+	for _, how := range []string{"base64", "nil", "empty", "rot13"} {
+		m := message.Message{Body: []byte("plain!"), Headers: headers("ferry-body", how, "ferry-time", "noon", "ferry-headers", "{", "own", "1")}
+		if Decode(&m); !reflect.DeepEqual(m, message.Message{Body: []byte("plain!"), Headers: headers("own", "1")}) {
+			t.Errorf("%s: got %+v", how, m)
+		}
+	}
+}
+
+func TestHistoryKeepsTheFirstFailureAndTheLatest(t *testing.T) {
+	var s State
+	for attempt := 1; attempt <= 50; attempt++ {
+		s.Record(Failure{Attempt: attempt})
+	}
+	if len(s.History) != maxHistory || s.History[0].Attempt != 1 || s.History[1].Attempt != 42 || s.Last().Attempt != 50 {
+		t.Errorf("history: %+v", s.History)
+	}
+}
+
+func FuzzBytesSurviveTheHeaders(f *testing.F) {
+	f.Add("id", "a", []byte("v"), byte(0))
+	f.Add("base64:AA==", "\xff", []byte{0}, byte(1))
+	f.Add("\ufffe", "", []byte{}, byte(2))
+	f.Add(" ", "base64:", []byte("-"), byte(4))
+	f.Fuzz(func(t *testing.T, id, name string, value []byte, nils byte) {
+		if Reserved(name) {
+			t.Skip()
+		}
+		maybe := func(bit byte) []byte {
+			if nils&bit != 0 {
+				return nil
+			}
+			return append([]byte{}, value...)
+		}
+		want := message.Message{ID: id, Type: name, Key: maybe(1), Body: maybe(2), Headers: message.Headers{{Key: name, Value: maybe(4)}, {Key: name, Value: []byte(id)}}}
+		got := encode(&want, nil)
+		for _, h := range append(got.Headers, message.Header{Value: got.Body}) {
+			if !IsText(h.Value) {
+				t.Fatalf("%q is not text: %q", h.Key, h.Value)
+			}
+		}
+		if Decode(&got); !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %#v, want %#v", got, want)
+		}
+	})
+}
+
+func FuzzAnyHeadersDecodeAndAnyStateFitsItsCap(f *testing.F) {
+	f.Add([]byte(stateV1), "boom")
+	f.Add([]byte(`[["ferry-id","x"],[null,null],["a"]]`), strings.Repeat("\"\u2028", 4000))
+	f.Add([]byte(`{"v":1,"due":"9999-12-31T23:59:59-23:00"}`), "\x00\xff")
+	f.Fuzz(func(t *testing.T, data []byte, text string) {
+		m := message.Message{Body: data}
+		for _, h := range headersV1 {
+			m.Headers = append(m.Headers, message.Header{Key: h.Key, Value: data})
+		}
+		state := ParseState(Decode(&m))
+		if slices.ContainsFunc(m.Headers, func(h message.Header) bool { return Reserved(h.Key) }) {
+			t.Fatalf("a reserved header is left: %q", m.Headers)
+		}
+		if state == nil {
+			state = new(State)
+		}
+		// The engine sets these three, and they are short.
+		state.Group, state.Topic, state.Key = Cut(text, maxName), Cut(text, maxName), Cut(text, maxName)
+		state.Stack, state.Origin.ID = text, text
+		for range 12 {
+			state.Record(Failure{Error: text, Type: text})
+		}
+		encoded := state.Encode(MaxState)
+		if again := ParseState(encoded); len(encoded) > MaxState || again == nil || again.Attempts != state.Attempts || again.Key != state.Key {
+			t.Fatalf("%d bytes: %s", len(encoded), encoded)
+		}
+	})
+}
