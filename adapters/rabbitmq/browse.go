@@ -60,11 +60,7 @@ type listing struct {
 func weight(size int) int64 { return int64(min(size, browseBytes)) }
 
 func (l *listing) run(ctx context.Context, b *Broker) (err error) {
-	// The socket's wait for room must not outlast the connection.
-	life, end := context.WithCancel(b.life)
-	defer end()
-	defer context.AfterFunc(ctx, end)()
-	if l.conn, err = b.dial(ctx, life, "dead letters", func(size int) { _ = l.room.Acquire(life, weight(size)) }); err != nil {
+	if l.conn, err = b.dial(ctx, b.life, "dead letters", l.room); err != nil {
 		return err
 	}
 	defer l.leave(func() { l.conn.close(ctx) })
@@ -76,7 +72,9 @@ func (l *listing) run(ctx context.Context, b *Broker) (err error) {
 			break
 		}
 		if left -= l.size; left > 0 {
-			err = l.turnPage(ctx, min(left, maxPage, max(browseBytes/peak, 1)))
+			if err = l.turnPage(ctx, min(left, maxPage, max(browseBytes/peak, 1))); err != nil {
+				err = fmt.Errorf("%w: %w", adapters.ErrPartial, err)
+			}
 		}
 	}
 	return err

@@ -71,7 +71,7 @@ func parseServer(cfg config.Config) (server, error) {
 	for i, host := range e.Hosts {
 		addr, ok := withPort(host, port)
 		if !ok {
-			// Not quoted: with the @ left out, this is the password.
+			s.name = "an invalid URL" // with the @ left out, this host holds the password
 			refuse(fmt.Sprintf("host %d is not a name with an optional port from 1 to 65535: write amqp://user:password@host:port/vhost", i+1))
 		}
 		s.hosts = append(s.hosts, addr)
@@ -128,9 +128,6 @@ func checkSettings(cfg config.Config) error {
 				"if the queue has it, set %s.rabbitmq.single_active_consumer to true", q.Queue, key))
 		case q.Queue == "" && q.SingleActiveConsumer:
 			refuse(key+".rabbitmq.single_active_consumer", "describes an existing queue: name one in queue, or remove this and set ordering to strict")
-		}
-		if slices.ContainsFunc(s.Types, func(p string) bool { return len(p) > maxShortString }) {
-			refuse(key+".types", "a pattern is a binding key on RabbitMQ: keep it within 255 bytes")
 		}
 	}
 	return errors.Join(problems...)

@@ -2,8 +2,10 @@ package rabbitmq
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"strings"
+	"regexp"
+	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -110,7 +112,7 @@ func (l *lane) publish(ch *confirmChannel, chunk []parcel) (closed error) {
 		case closed == nil:
 			p.unknown(fmt.Errorf("publishing to %v: %w", l, errNacked))
 		case len(chunk) == 1:
-			l.blame(p, closed)
+			l.blame(ch.conn, p, closed)
 		default:
 			p.unknown(fmt.Errorf("no confirm came for a message to %v: %w", l, closed))
 		}
@@ -128,9 +130,7 @@ func (l *lane) write(ch *confirmChannel, chunk []parcel) []*amqp.DeferredConfirm
 		for i := range chunk {
 			p := &chunk[i]
 			p.returned = false
-			// It was encoded for the connection of that moment, maybe to another node.
-			if ch.conn.frame() < p.frame {
-				p.refuse(fmt.Errorf("the connection to %v was replaced by one with smaller frames", l))
+			if !ch.conn.takes(p) {
 				continue
 			}
 			var err error
@@ -149,6 +149,19 @@ func (l *lane) write(ch *confirmChannel, chunk []parcel) []*amqp.DeferredConfirm
 		}
 	})
 	return confirms
+}
+
+// takes fails a parcel that would cost the connection or the channel.
+func (c *conn) takes(p *parcel) bool {
+	switch limit := c.bodyLimit.Load(); {
+	case limit > 0 && int64(len(p.Body)) > limit:
+		p.err = fmt.Errorf("%w: its body has %d bytes and the server's max_message_size is %d", adapters.ErrTooLarge, len(p.Body), limit)
+	case c.frame() < p.frame:
+		p.refuse(errors.New("it was encoded for a connection with larger frames, which has been lost"))
+	default:
+		return true
+	}
+	return false
 }
 
 // await reports whether every confirm was resolved, by an answer or by a close.
@@ -171,13 +184,16 @@ func (ch *confirmChannel) await(confirms []*amqp.DeferredConfirmation) bool {
 	return true
 }
 
+var sizeRefusal = regexp.MustCompile(`message size \d+ is larger than (?:configured )?max size (\d+)`)
+
 // blame settles the only message on a channel that closed.
-func (l *lane) blame(p *parcel, closed error) {
+func (l *lane) blame(c *conn, p *parcel, closed error) {
 	err := fmt.Errorf("publishing to %v: %w", l, closed)
-	switch code := replyCode(closed); {
-	case code == amqp.PreconditionFailed && strings.Contains(closed.Error(), "message size"):
+	switch code, size := replyCode(closed), sizeRefusal.FindStringSubmatch(closed.Error()); {
+	case code == amqp.PreconditionFailed && size != nil:
 		p.err = fmt.Errorf("%w: %w", adapters.ErrTooLarge, err)
-		l.publisher.proven.Store(min(l.publisher.proven.Load(), int64(len(p.Body)/2)))
+		limit, _ := strconv.ParseInt(size[1], 10, 64) // digits
+		c.bodyLimit.Store(limit)
 	case code == amqp.PreconditionFailed, code == amqp.AccessRefused, code == amqp.NotFound:
 		p.refuse(err)
 	default:

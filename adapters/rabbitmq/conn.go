@@ -12,6 +12,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 )
 
 const (
@@ -30,6 +31,9 @@ type conn struct {
 	*amqp.Connection
 	socket *socket
 	alarm  atomic.Pointer[alarm] // set while the server blocks publishing
+
+	// bodyLimit is the server's max_message_size once a refusal has told it, or 0.
+	bodyLimit atomic.Int64
 }
 
 type alarm struct {
@@ -38,7 +42,7 @@ type alarm struct {
 }
 
 // dial tries each host in turn. The connection lasts until life ends at most.
-func (b *Broker) dial(ctx, life context.Context, purpose string, admit func(int)) (*conn, error) {
+func (b *Broker) dial(ctx, life context.Context, purpose string, room *semaphore.Weighted) (*conn, error) {
 	if b.problems != nil {
 		return nil, b.problems
 	}
@@ -53,7 +57,7 @@ func (b *Broker) dial(ctx, life context.Context, purpose string, admit func(int)
 			return nil, errClosed
 		}
 		n := (first + i) % len(b.server.hosts)
-		c, err := b.dialHost(ctx, b.server.hosts[n], purpose, admit)
+		c, err := b.dialHost(ctx, b.server.hosts[n], purpose, room)
 		if err == nil {
 			b.nextHost.Store(uint32(n))
 			go c.watch(life, c.NotifyBlocked(make(chan amqp.Blocking, 1)))
@@ -87,7 +91,7 @@ func (b *Broker) clientConfig(purpose string) amqp.Config {
 	return c
 }
 
-func (b *Broker) dialHost(ctx context.Context, addr, purpose string, admit func(int)) (*conn, error) {
+func (b *Broker) dialHost(ctx context.Context, addr, purpose string, room *semaphore.Weighted) (*conn, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, dialTimeout, errSilent)
 	defer cancel()
 	settings := b.clientConfig(purpose)
@@ -103,8 +107,7 @@ func (b *Broker) dialHost(ctx context.Context, addr, purpose string, admit func(
 		}
 		stream = tls.Client(raw, secure)
 	}
-	c := &conn{socket: newSocket(stream, raw)}
-	c.socket.admit = admit
+	c := &conn{socket: newSocket(stream, raw, room)}
 	err = c.call(ctx, func() (err error) {
 		if secure, ok := stream.(*tls.Conn); ok {
 			if err := secure.HandshakeContext(ctx); err != nil {
@@ -115,7 +118,7 @@ func (b *Broker) dialHost(ctx context.Context, addr, purpose string, admit func(
 		return b.explainLogin(err)
 	})
 	if err != nil {
-		raw.Close()
+		c.abort()
 		return nil, err
 	}
 	// The server waits for two timeouts, so it is Ferry that gives up first, and

@@ -108,10 +108,7 @@ func (l *lane) send(ctx context.Context, c *conn, parcels []parcel, results []ad
 func (l *lane) flush(parcels []parcel) {
 	for len(parcels) > 0 {
 		proven := int(l.publisher.proven.Load())
-		chunk := parcels[:min(len(parcels), maxChunk)]
-		if i := slices.IndexFunc(chunk, func(p parcel) bool { return len(p.Body) > proven }); i >= 0 {
-			chunk = chunk[:max(i, 1)]
-		}
+		chunk := nextChunk(parcels, proven)
 		parcels = parcels[len(chunk):]
 		if err := l.store(chunk); err != nil {
 			refuseAll(parcels, err) // each further chunk would wait as long to learn the same
@@ -121,6 +118,18 @@ func (l *lane) flush(parcels []parcel) {
 			l.publisher.proven.Store(int64(size))
 		}
 	}
+}
+
+// nextChunk takes parcels up to one that is larger than proven, or that one alone.
+func nextChunk(parcels []parcel, proven int) []parcel {
+	bytes := 0
+	for i := range parcels {
+		size := len(parcels[i].Body)
+		if bytes += size; i == maxChunk || size > proven || bytes > maxChunkBytes {
+			return parcels[:max(i, 1)]
+		}
+	}
+	return parcels
 }
 
 // store publishes a chunk, and once more after making again what went missing.

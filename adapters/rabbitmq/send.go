@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	maxChunk    = 1024 // messages on a channel that await their confirms
-	laneFlushes = 4    // chunks under way to one destination
-	maxChannels = 128  // chunks under way in all
-	idleKept    = 16
+	maxChunk      = 1024     // messages on a channel that await their confirms
+	maxChunkBytes = 16 << 20 // so that a slow link can carry a chunk before its deadline
+	laneFlushes   = 4        // chunks under way to one destination
+	maxChannels   = 128      // chunks under way in all
+	idleKept      = 16
 )
 
 // A publisher sends on one connection. A chunk of messages for one destination

@@ -52,12 +52,16 @@ func (s *session) run() {
 	s.shed()
 	s.lease.Lose()
 	src.forget(s)
+	overdue := err == nil && !src.closing && s.ledger.held > 0
 	if err != nil && (!s.handedOver || src.closing) {
 		s.feed.doubt = s.feed.doubt || s.hasAcked || s.ledger.acked > 0
 		s.feed.fail(err)
 	}
 	src.mu.Unlock()
 
+	if overdue {
+		src.log.Warn("gave up messages whose handlers were still running at the ack timeout", "queue", s.feed.queue)
+	}
 	if err != nil {
 		_ = s.conn.call(src.link.life, s.channel.Close) // a failure leaves it closed too
 	}

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"bufio"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -10,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A frame is a type, a channel, the payload's size, the payload and an end mark.
@@ -47,8 +50,10 @@ type socket struct {
 	// silence is how long a read may wait, in nanoseconds, or 0 for no limit.
 	silence atomic.Int64
 
-	// admit, if set, may block before a message of that many bytes is read.
-	admit func(size int)
+	// room, if set, gives up each message's weight before its body is read.
+	room *semaphore.Weighted
+	life context.Context
+	end  context.CancelFunc
 
 	// open is held shared around a publish, and exclusively while the library
 	// takes in a channel's close.
@@ -65,8 +70,9 @@ type socket struct {
 	out     []byte
 }
 
-func newSocket(stream, raw net.Conn) *socket {
-	s := &socket{stream: stream, raw: raw}
+func newSocket(stream, raw net.Conn, room *semaphore.Weighted) *socket {
+	s := &socket{stream: stream, raw: raw, room: room}
+	s.life, s.end = context.WithCancel(context.Background())
 	s.in = bufio.NewReaderSize(timedReader{s}, socketBuffer)
 	return s
 }
@@ -157,8 +163,8 @@ func (s *socket) foldHeader(size int) error {
 		buf = appendFrame(buf, frameBody, channel, part)
 	}
 	s.scratch, s.rewritten = buf, buf[size+frameOverhead:]
-	if s.admit != nil {
-		s.admit(int(total))
+	if s.room != nil {
+		return s.room.Acquire(s.life, weight(int(total)))
 	}
 	return nil
 }
@@ -213,4 +219,7 @@ func (s *socket) flush() error {
 }
 
 // Close never blocks, and ends every call on the connection.
-func (s *socket) Close() error { return s.raw.Close() }
+func (s *socket) Close() error {
+	s.end()
+	return s.raw.Close()
+}

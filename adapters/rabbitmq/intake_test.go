@@ -1,0 +1,168 @@
+package rabbitmq
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+var epoch = time.Unix(0, 0)
+
+func newIntake(strict bool) *intake {
+	return &intake{consuming: true, window: epoch, rules: rules{
+		strict: strict, prefetch: 100, maxPrefetch: 100, maxBytes: 1000,
+		recallAge: time.Minute, loseAge: 2 * time.Minute, patience: time.Second,
+	}}
+}
+
+func (in *intake) arrive(tag uint64, size int, now time.Time) {
+	if in.admit(tag, size, now) {
+		in.push(adapters.Delivery{Receipt: adapters.Receipt{Tag: tag}}, size)
+	}
+}
+
+// A world is a server and a caller around one intake.
+type world struct {
+	*intake
+	now      time.Time
+	tag      uint64
+	served   uint64
+	unacked  map[uint64]time.Time // as the server sees it
+	out      []uint64
+	finished map[uint64]bool
+	paused   bool
+}
+
+func (w *world) act(t *rapid.T) {
+	switch rapid.IntRange(0, 9).Draw(t, "action") {
+	case 0, 1, 2:
+		if w.consuming {
+			w.tag++
+			w.unacked[w.tag] = w.now
+			w.arrive(w.tag, rapid.SampledFrom([]int{1, 1, 1, 200, 1500}).Draw(t, "size"), w.now)
+		}
+	case 3, 4, 5:
+		if len(w.ready) > 0 {
+			tag := w.pop().Receipt.Tag
+			if w.served++; tag != w.served {
+				t.Fatalf("%d was served where %d was due", tag, w.served)
+			}
+			w.out = append(w.out, tag)
+		}
+	case 6, 7:
+		if len(w.out) > 0 {
+			i := rapid.IntRange(0, len(w.out)-1).Draw(t, "which")
+			if w.finished[w.out[i]] = rapid.IntRange(0, 9).Draw(t, "outcome") < 9; w.finished[w.out[i]] {
+				w.ledger.mark(w.out[i], acked)
+			} else {
+				w.ledger.mark(w.out[i], abandoned)
+				w.shed()
+			}
+			w.out = slices.Delete(w.out, i, i+1)
+		}
+	case 8:
+		w.now = w.now.Add(rapid.SampledFrom([]time.Duration{time.Second, 25 * time.Second}).Draw(t, "wait"))
+	case 9:
+		w.paused = !w.paused
+	}
+}
+
+func (w *world) obey(t *rapid.T, s step) {
+	settle := func(tag uint64, ack bool) {
+		if _, ok := w.unacked[tag]; !ok || w.finished[tag] != ack || slices.Contains(w.out, tag) {
+			t.Fatalf("%d was wrongly settled by %+v", tag, s)
+		}
+		delete(w.unacked, tag)
+	}
+	for _, tag := range slices.Collect(maps.Keys(w.unacked)) {
+		if tag < s.ackThrough {
+			settle(tag, true)
+		}
+	}
+	if s.ackThrough > 0 {
+		settle(s.ackThrough, true)
+	}
+	for _, tag := range s.acks {
+		settle(tag, true)
+	}
+	for _, tag := range s.nacks {
+		settle(tag, false)
+	}
+	if w.strict && (s.cancel || s.handOver || len(s.nacks) > 0) {
+		t.Fatalf("a strict channel gave messages back by %+v", s)
+	}
+	var oldest time.Duration
+	for tag, since := range w.unacked {
+		if oldest = max(oldest, w.now.Sub(since)); w.finished[tag] {
+			t.Fatalf("the ack of %d was kept back", tag)
+		}
+	}
+	if oldest >= w.recallAge && !w.lease.Recalled() || oldest >= w.loseAge && !s.close {
+		t.Fatalf("a delivery is held after %v", oldest)
+	}
+	if s.close && len(w.out) > 0 && oldest < w.loseAge {
+		t.Fatal("the channel closed under running handlers")
+	}
+}
+
+func TestAnIntakeSettlesOnlyWhatItShouldAndKeepsItsBounds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := world{intake: newIntake(rapid.Bool().Draw(t, "strict")), now: epoch, unacked: map[uint64]time.Time{}, finished: map[uint64]bool{}}
+		for range 200 {
+			w.act(t)
+			if len(w.ready) > 1 && w.bytes > w.maxBytes {
+				t.Fatalf("%d bytes are read ahead", w.bytes)
+			}
+			if rapid.Bool().Draw(t, "step") {
+				s := w.next(w.now, w.paused, false)
+				if w.obey(t, s); s.close {
+					return
+				}
+			}
+		}
+	})
+}
+
+func TestAcksShareAFrameUpToTheFirstUnfinishedDelivery(t *testing.T) {
+	var l ledger
+	for tag := range uint64(6) {
+		l.add(tag+1, epoch)
+	}
+	for _, tag := range []uint64{5, 2, 1, 3, 3, 9} {
+		l.mark(tag, acked)
+	}
+	if through, singly := l.takeAcked(); through != 3 || !slices.Equal(singly, []uint64{5}) {
+		t.Errorf("got through %d and %v", through, singly)
+	}
+}
+
+func TestThePrefetchFollowsSizesExceptUnderStrictOrdering(t *testing.T) {
+	for strict, want := range map[bool]int{false: 4, true: 100} {
+		in := newIntake(strict)
+		for tag := range uint64(5) {
+			in.arrive(tag+1, 250, epoch)
+		}
+		if got := in.fitted(); got != want {
+			t.Errorf("strict %v: the next prefetch is %d, want %d", strict, got, want)
+		}
+	}
+
+	in := newIntake(false)
+	in.prefetch = 4
+	for i, size := range []int{250, 5} {
+		tag, now := uint64(i+1), epoch.Add(time.Duration(i+1)*regrowAfter)
+		in.arrive(tag, size, now)
+		in.ledger.mark(in.pop().Receipt.Tag, acked)
+		if reopens := in.next(now, false, false).close; reopens != (size == 5) {
+			t.Fatalf("after messages of %d bytes, reopening is %v", size, reopens)
+		}
+	}
+	if got := in.fitted(); got != 100 {
+		t.Errorf("the prefetch grew back to %d, want 100", got)
+	}
+}

@@ -1,0 +1,273 @@
+package rabbitmq
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+func sessionOf(s adapters.Source, d adapters.Delivery) *session {
+	src := s.(*source)
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	return src.sessions[slices.IndexFunc(src.sessions, func(s *session) bool { return &s.lease == d.Receipt.Lease })]
+}
+
+func readAhead(s adapters.Source) (bytes int, overflowed bool) {
+	src := s.(*source)
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	for _, s := range src.sessions {
+		for _, w := range s.ready {
+			bytes += len(w.Message.Body)
+		}
+		overflowed = overflowed || s.overflowed
+	}
+	return bytes, overflowed
+}
+
+func TestConsumingResumesAfterTheQueueIsDeleted(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	s := r.subscribe(b)
+	r.publish(b, "before")
+	lease := r.expect(s, "before")[0].Receipt.Lease
+	r.deleteQueue(r.queue)
+	r.await("the lease to be lost", lease.Lost)
+	r.await("health", func() bool { return s.Health() == nil })
+	r.publish(b, "after")
+	r.expect(s, "after")
+
+	r.ok(s.Close(r.ctx()))
+	r.cfg.Topology = config.TopologyVerify
+	s = r.subscribe(r.open())
+	r.expect(s, "after")
+	r.deleteQueue(r.queue)
+	r.await("ill health", func() bool { return s.Health() != nil })
+	r.expectNothing(s)
+	mentions(t, s.Health(), r.queue)
+	r.ok(b.Provision(r.ctx()))
+	r.publish(b, "repaired")
+	r.expect(s, "repaired")
+	r.ok(s.Health())
+}
+
+func TestNoOldTagGoesOutAfterAReconnect(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	link := r.link()
+	s := r.subscribe(r.open())
+	r.publish(b, "a", "b")
+	old := r.expect(s, "a", "b")
+	if !old[0].First {
+		t.Error("a first delivery is not marked so")
+	}
+	for _, fault := range []func(){
+		func() { r.ok(sessionOf(s, old[0]).channel.Ack(999, false)) }, // the server closes the channel alone
+		func() {
+			link.Cut()
+			r.await("ill health", func() bool { return s.Health() != nil })
+			time.Sleep(2 * quiet)
+			link.Heal()
+		},
+	} {
+		fault()
+		again := r.expect(s, "a", "b")
+		if !old[0].Receipt.Lease.Lost() || again[0].Receipt.Lease.Recalled() || again[0].First {
+			t.Fatal("want the old lease lost, the new one held, and the redelivery not marked first")
+		}
+		r.ack(s, old...)
+		old = again
+	}
+	r.await("health", func() bool { return s.Health() == nil })
+	r.ok(s.Close(r.ctx()))
+	r.awaitReady(r.queue, 2)
+}
+
+func TestASilentLinkIsGivenUp(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	r.cfg.RabbitMQ.Heartbeat = 2 * time.Second
+	link := r.link()
+	s := r.subscribe(r.open())
+	r.publish(b, "held")
+	lease := r.expect(s, "held")[0].Receipt.Lease
+	link.Stall()
+	r.await("the lease to be lost", lease.Lost)
+	mentions(t, s.Health(), r.queue)
+	link.Heal()
+	r.expect(s, "held")
+}
+
+// returns fails if f outlasts its context by more than a loaded machine explains.
+func (r *rig) returns(what string, f func(context.Context) error) error {
+	r.Helper()
+	ctx, done := r.within(quiet), make(chan error, 1)
+	go func() { done <- f(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(6 * time.Second):
+		r.Fatalf("%s outlasted its context", what)
+		return nil
+	}
+}
+
+func TestASilentBrokerHoldsNoCallPastItsDeadline(t *testing.T) {
+	r := shared(t)
+	link := r.link()
+	b := r.open()
+	idle := r.subscribe(b)
+	idle.Pause(true)
+	busy := r.subscribe(b)
+	r.send(b, sized(1<<20, outgoing(adapters.ToDeadLetters, "warm")))
+	r.publish(b, "held")
+	held := r.expect(busy, "held")
+
+	link.Stall()
+	r.ack(busy, held...)
+	r.unknown(r.returns("Send", func(ctx context.Context) error {
+		return try(ctx, b, sized(1<<20, outgoing(adapters.ToDeadLetters, numbers(0, 16)...))) // fills the socket
+	}))
+	mentions(t, r.returns("Provision", b.Provision), "deadline")
+	mentions(t, r.returns("Subscribe", func(ctx context.Context) error {
+		_, err := b.Subscribe(ctx, "billing")
+		return err
+	}), "deadline")
+	mentions(t, r.returns("Close after an ack", busy.Close), "acks may not have been stored")
+	r.ok(r.returns("Close without one", idle.Close))
+	r.ok(r.returns("Close of the broker", b.Close))
+}
+
+func TestCloseStoresTheLastAcksAndNoOthers(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	s := r.subscribe(b)
+	r.publish(b, numbers(0, 2000)...)
+	got := r.expect(s, numbers(0, 2000)...)
+	s.Pause(true)
+	r.release(s, got[1999])
+	for i := 1998; i >= 0; i-- {
+		if i != 10 {
+			r.ack(s, got[i])
+		}
+	}
+	r.ok(s.Close(r.ctx()))
+	s = r.subscribe(b)
+	r.expect(s, "10", "1999")
+	r.expectNothing(s)
+}
+
+func TestRestartsDoNotDropAPrefetchedMessage(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	r.publish(b, "patient")
+	r.send(b, outgoing(adapters.ToGroup, "replayed"))
+	r.send(b, outgoing(adapters.ToDeadLetters, "letter"))
+	for range 26 {
+		s := r.subscribe(b)
+		r.receive(s, 2)
+		r.ok(s.Close(r.ctx()))
+		if got := idsOf(r.letters(b)); !slices.Equal(got, []string{"letter"}) {
+			t.Fatalf("the dead letters are %q", got)
+		}
+	}
+}
+
+func TestAPausedMemberLeavesNewMessagesToTheOthers(t *testing.T) {
+	r := shared(t)
+	b, ch := r.open(), r.admin()
+	paused := r.subscribe(b)
+	paused.Pause(true)
+	r.await("the consumer to be cancelled", func() bool {
+		return must(ch.QueueDeclarePassive(r.queue, true, false, false, false, nil)).Consumers == 0
+	})
+	r.publish(b, numbers(0, 10)...)
+	r.expect(r.subscribe(b), numbers(0, 10)...)
+}
+
+func TestLargeMessagesStayInsideTheByteBoundAndInOrder(t *testing.T) {
+	for _, ordering := range []string{"key", "strict"} {
+		t.Run(ordering, func(t *testing.T) {
+			r := shared(t)
+			if ordering == "strict" {
+				r.strict()
+			}
+			const bound = 512 << 10
+			r.sub(func(s *config.Subscription) { s.Buffer.Bytes = bound })
+			b := r.open()
+			r.send(b, sized(32<<10, outgoing(adapters.ToTopic, numbers(0, 60)...)))
+			s := r.subscribe(b)
+			r.await("an overflow", func() bool { _, overflowed := readAhead(s); return overflowed })
+			r.awaitReady(r.queue, 0)
+			for _, id := range numbers(0, 60) {
+				if bytes, _ := readAhead(s); bytes > bound {
+					t.Fatalf("%d bytes are read ahead", bytes)
+				}
+				r.ack(s, r.expect(s, id)...)
+			}
+			r.expectNothing(s)
+		})
+	}
+}
+
+func TestAnOverflowCostsASlowHandlerNothing(t *testing.T) {
+	r := shared(t)
+	r.sub(func(s *config.Subscription) { s.Buffer.Bytes = 128 << 10 })
+	b := r.open()
+	s := r.subscribe(b)
+	r.publish(b, "slow")
+	slow := r.expect(s, "slow")[0]
+	r.send(b, sized(32<<10, outgoing(adapters.ToTopic, numbers(0, 20)...)))
+	r.await("an overflow", func() bool { _, overflowed := readAhead(s); return overflowed })
+	for _, id := range numbers(0, 20) {
+		r.ack(s, r.expect(s, id)...)
+	}
+	if slow.Receipt.Lease.Recalled() {
+		t.Fatal("the slow handler's lease was recalled")
+	}
+	r.ack(s, slow)
+	r.ok(s.Close(r.ctx()))
+	r.expectNothing(r.subscribe(b))
+}
+
+func TestAListingWaitsForAnotherAndSeesEveryLetter(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	const letters = maxPage + 100
+	r.send(b, outgoing(adapters.ToDeadLetters, numbers(0, letters)...))
+	counts := make(chan int, 2)
+	for range cap(counts) {
+		go func() {
+			seen := map[string]bool{}
+			for d, err := range b.DeadLetters(r.ctx(), "billing") {
+				if seen[d.Message.ID] = true; err != nil {
+					t.Error(err)
+				}
+			}
+			counts <- len(seen)
+		}()
+	}
+	for range cap(counts) {
+		if n := <-counts; n != letters {
+			t.Errorf("a listing had %d letters of %d", n, letters)
+		}
+	}
+}
+
+func TestAListingThatIsCutOffSaysThatItIsPartial(t *testing.T) {
+	r := shared(t)
+	link := r.link()
+	b := r.open()
+	r.send(b, outgoing(adapters.ToDeadLetters, "a", "b"))
+	var last error
+	for _, last = range b.DeadLetters(r.ctx(), "billing") {
+		link.Cut()
+	}
+	mentions(t, last, r.queue+".dlq", adapters.ErrPartial.Error())
+	r.awaitReady(r.queue+".dlq", 2)
+}
