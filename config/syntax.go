@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 	"strings"
 
@@ -17,9 +18,10 @@ import (
 // The parser's time is quadratic in each of these, so they are checked first.
 const (
 	maxTokens   = 200_000
-	maxDepth    = 20
+	maxDepth    = 24   // a { and its keys are a level each
 	maxEntries  = 5000 // in one block
 	maxKeyBytes = 512
+	maxMarks    = 200 // tabs and < signs in one line
 )
 
 const severalDocuments = "a second YAML document begins here: a config is one document, so remove the --- or split the file"
@@ -58,6 +60,11 @@ func parseYAML(text string) (body ast.Node, problem *Problem) {
 // tokenize leaves out comments and document markers, and refuses a second
 // document.
 func tokenize(text string) (token.Tokens, *Problem) {
+	for i, line := range strings.Split(text, "\n") {
+		if strings.Count(line, "\t")+strings.Count(line, "<") > maxMarks {
+			return nil, &Problem{Line: i + 1, Text: fmt.Sprintf("this line has more than %d tabs or < signs, which no setting needs", maxMarks)}
+		}
+	}
 	var s scanner.Scanner
 	s.Init(text + "\n")
 	var tokens token.Tokens
@@ -96,49 +103,68 @@ func checkShape(tokens token.Tokens) *Problem {
 	if len(tokens) > maxTokens {
 		return &Problem{Text: fmt.Sprintf("the file has more than %d keys, values and marks: is it the right one?", maxTokens)}
 	}
-	type block struct{ column, entries int }
-	var blocks []block // those that are open, outermost first
-	brackets, empty := 0, 0
+	var open nesting
+	empty := 0
 	for i, t := range tokens {
-		refuse := func(format string, limit int) *Problem {
-			return &Problem{Line: t.Position.Line, Text: fmt.Sprintf(format, limit)}
-		}
 		if lacksValue(tokens[i:]) {
-			if empty++; empty > maxEntries {
-				return refuse("more than %d entries have no value: write {} for an empty block", maxEntries)
-			}
+			empty++
 		}
+		entries := 0
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
-			brackets++
+			open = append(open, level{column: bracket})
 		case token.SequenceEndType, token.MappingEndType:
-			brackets = max(brackets-1, 0)
-		case token.MappingValueType, token.SequenceEntryType, token.MappingKeyType:
-			if t.Type == token.MappingValueType && i > 0 {
-				t = tokens[i-1]
-			}
-			if len(t.Value) > maxKeyBytes {
-				return refuse("a key is longer than %d bytes", maxKeyBytes)
-			}
-			if brackets > 0 {
-				break
-			}
-			for len(blocks) > 0 && blocks[len(blocks)-1].column > t.Position.Column {
-				blocks = blocks[:len(blocks)-1]
-			}
-			if len(blocks) == 0 || blocks[len(blocks)-1].column < t.Position.Column {
-				blocks = append(blocks, block{column: t.Position.Column})
-			}
-			last := &blocks[len(blocks)-1]
-			if last.entries++; last.entries > maxEntries {
-				return refuse("a block has more than %d entries", maxEntries)
-			}
+			open.leave(bracket)
+			open = open[:max(len(open)-1, 0)]
+		case token.CollectEntryType:
+			open.leave(bracket)
+		case token.SequenceEntryType, token.MappingKeyType:
+			entries = open.enter(t.Position.Column)
+		case token.MappingValueType:
+			t = tokens[max(i-1, 0)]
+			entries = open.enter(t.Position.Column)
 		}
-		if len(blocks)+brackets > maxDepth {
-			return refuse("nested more than %d levels deep, which no setting is", maxDepth)
+		var text string
+		switch {
+		case entries > 0 && len(t.Value) > maxKeyBytes:
+			text = fmt.Sprintf("a key is longer than %d bytes", maxKeyBytes)
+		case entries > maxEntries:
+			text = fmt.Sprintf("a block has more than %d entries", maxEntries)
+		case empty > maxEntries:
+			text = fmt.Sprintf("more than %d entries have no value: write {} for an empty block", maxEntries)
+		case len(open) > maxDepth:
+			text = "nested far deeper than any setting is"
+		default:
+			continue
 		}
+		return &Problem{Line: t.Position.Line, Text: text}
 	}
 	return nil
+}
+
+// A nesting is the blocks and brackets that are open, outermost first.
+type nesting []level
+
+type level struct{ column, entries int }
+
+// bracket is the column of a level that a [ or { opens: left of any key.
+const bracket = math.MinInt
+
+// leave closes the levels that lie to the right of column.
+func (n *nesting) leave(column int) {
+	for len(*n) > 0 && (*n)[len(*n)-1].column > column {
+		*n = (*n)[:len(*n)-1]
+	}
+}
+
+// enter adds an entry at column, and returns how many its block now has.
+func (n *nesting) enter(column int) int {
+	if n.leave(column); len(*n) == 0 || (*n)[len(*n)-1].column < column {
+		*n = append(*n, level{column: column})
+	}
+	last := &(*n)[len(*n)-1]
+	last.entries++
+	return last.entries
 }
 
 // lacksValue reports whether the parser may insert a null after the first token.

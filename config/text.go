@@ -3,10 +3,14 @@ package config
 import (
 	"bytes"
 	"encoding/binary"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf16"
 )
+
+// Text that was copied from a web page has these.
+var oddSpaceAfterKey = regexp.MustCompile(`^[\w.-]+: *[\x{A0}\x{202F}]`)
 
 // readText returns a file's text with plain newlines, however it was saved.
 // Bytes that are not UTF-8 stay, since they do no harm in a comment.
@@ -33,6 +37,8 @@ func readText(data []byte) (string, []*Problem) {
 		content := strings.TrimLeftFunc(line, unicode.IsSpace)
 		indent := line[:len(line)-len(content)]
 		switch {
+		case oddSpaceAfterKey.MatchString(content):
+			problems = append(problems, &Problem{Line: i + 1, Text: "a no-break space follows the colon: YAML needs a plain space"})
 		case strings.Trim(indent, " ") == "":
 		case content == "" || content[0] == '#' || isJSON:
 			lines[i] = content
