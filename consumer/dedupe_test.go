@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/consumer"
 	"github.com/ferry/ferry/deadletter"
@@ -71,6 +72,20 @@ func TestDeadMessageRunsWhenItIsReadAgain(t *testing.T) {
 		m.revoke(0) // its ack is lost, which is all that a rewind is
 		pass(time.Minute)
 		r.wantRuns("", "a#1 a#1")
+	})
+}
+
+func TestMessageWhoseDeadLetterIsPendingDoesNotRunAtItsNextOwner(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Retry: retries(1)}}, func(r *rig) {
+		r.failSends(func(*adapters.Outgoing) error { return errDown })
+		m := r.start(fail)
+		r.publish("a")
+		pass(time.Minute)
+		m.revoke(time.Minute)
+		r.failSends(nil)
+		pass(time.Minute)
+		r.wantRuns("", "a#1")
+		r.onlyLetter()
 	})
 }
 

@@ -29,6 +29,9 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 		out.Route, out.Delay = adapters.ToGroup, max(time.Until(j.state.Due), minDelay)
 	}
 	err := s.send(out, j.state)
+	if err == nil && dead {
+		defer s.markStored(j) // after the ack, which need not wait for the store
+	}
 	switch {
 	case err != nil && s.logLimit.Allow():
 		s.log.Error("a copy could not be stored; its message stays with the broker",

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/wire"
 )
 
@@ -16,7 +17,7 @@ func (s *subscription) adopt(j *job, saved *wire.State) {
 		return
 	}
 	if j.state == nil || saved.Attempts > j.state.Attempts {
-		j.state = saved
+		j.state, saved.Stored = saved, false
 	}
 }
 
@@ -31,9 +32,31 @@ func (s *subscription) owns(j *job, saved *wire.State) bool {
 	case saved.Origin != j.msg.Origin || !saved.Time.Equal(j.msg.Time):
 		return false
 	}
-	// A dead message that is read again, as after a rewind, runs again. But not
-	// if it kills the process, or if its successors may have completed.
-	return saved.Reason == "" || saved.Reason == wire.Crashed || s.cfg.Ordering == config.OrderingStrict
+	return !saved.Stored
+}
+
+// markStored notes in j's row that its dead letter is confirmed, so that it runs
+// again if it is read again, as after a rewind. It must not if it kills the
+// process, or if its successors may have completed: then, and if this fails, it
+// is only dead-lettered again.
+func (s *subscription) markStored(j *job) {
+	if s.keeper == nil || j.attempt.Key == "" || j.state.Reason == wire.Crashed || s.cfg.Ordering == config.OrderingStrict {
+		return
+	}
+	claim, _ := s.keeper.Claim(s.settling, s.rowOf(j), false)
+	if claim == nil {
+		return
+	}
+	outcome, progress := idempotency.Released, []byte(nil)
+	if saved := wire.ParseState(claim.Progress); saved != nil && saved.ID == j.state.ID && claim.Crashes == 0 {
+		saved.Stored = true
+		outcome, progress = idempotency.Failed, saved.Encode(wire.MaxState)
+	}
+	_, _ = claim.Finish(s.settling, outcome, progress)
+}
+
+func (s *subscription) rowOf(j *job) idempotency.Row {
+	return idempotency.Row{Topic: j.topic, Group: s.cfg.Group, Key: j.attempt.Key}
 }
 
 // inheritCrashes treats the duplicate of a message that killed the process as

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -32,6 +33,7 @@ type event struct {
 	permanent bool
 	takes     time.Duration
 	copies    int
+	deaths    int64 // world.deaths when it was published
 
 	// What the handler saw.
 	failedAt  map[int]time.Time // by attempt, the first time
@@ -48,6 +50,8 @@ type world struct {
 	sub     sub
 	gentle  bool // no fault loses an ack or an outcome
 	members [2]*member
+
+	deaths atomic.Int64 // kills, and outages that can leave a claim unfinished
 
 	lock   sync.Mutex
 	events map[string]*event
@@ -117,6 +121,7 @@ func (w *world) step() {
 	case n > 6 || w.gentle:
 		w.publishOne()
 	case n == 3:
+		w.deaths.Add(1)
 		m.kill()
 		w.members[i] = w.join()
 	case n == 4:
@@ -128,6 +133,7 @@ func (w *world) step() {
 		}
 		fault.Store(true)
 		w.publishOne()
+		w.deaths.Add(1)
 		pass(outage)
 		fault.Store(false)
 	}
@@ -146,7 +152,7 @@ func (w *world) publishOne() {
 			},
 			failures: max(w.random.IntN(8)-4, 0), permanent: w.random.IntN(15) == 0,
 			takes:    time.Duration(w.random.IntN(1500)) * time.Millisecond,
-			failedAt: map[int]time.Time{}, runs: map[int]int{},
+			failedAt: map[int]time.Time{}, runs: map[int]int{}, deaths: w.deaths.Load(),
 		}
 		w.events[id], w.order[key] = e, append(w.order[key], e)
 	}
@@ -169,7 +175,7 @@ func (w *world) begin(ctx context.Context, msg *message.Message, busy map[string
 		w.Errorf("P2: %s is running twice at once", e.ID)
 	}
 	e.live = ctx
-	if failed, ok := e.failedAt[msg.Attempt-1]; msg.Attempt > 1 && (!ok || time.Since(failed) < worldDelay) || msg.Attempt > worldAttempts {
+	if failed, ok := e.failedAt[msg.Attempt-1]; msg.Attempt > 1 && (!ok && !w.mayBeBlamed(e) || time.Since(failed) < worldDelay) || msg.Attempt > worldAttempts {
 		w.Errorf("P3: %s got attempt %d at %s, after failures at %v", e.ID, msg.Attempt, time.Now(), e.failedAt)
 	}
 	if !e.sameBytes(*msg) {
@@ -184,6 +190,9 @@ func (w *world) begin(ctx context.Context, msg *message.Message, busy map[string
 	}
 	return e
 }
+
+// mayBeBlamed reports whether e can have been a suspect when a process died.
+func (w *world) mayBeBlamed(e *event) bool { return w.deaths.Load()-e.deaths > 2 }
 
 // checkTurn requires that all before e have ended, and none after it has begun.
 func (w *world) checkTurn(e *event) {
@@ -242,7 +251,7 @@ func (w *world) check() {
 			w.Errorf("P1: %s was lost", id)
 		case l != nil && !e.sameBytes(l.Message):
 			w.Errorf("P6: %s is dead as %+v", id, l.Message)
-		case l != nil && !e.permanent && len(e.failedAt) != worldAttempts:
+		case l != nil && !e.permanent && len(e.failedAt) != worldAttempts && !w.mayBeBlamed(e):
 			w.Errorf("P3: %s is dead after failing only %v: %+v", id, e.failedAt, l)
 		}
 		// Duplicates share one row, so they can overwrite each other's progress.

@@ -150,8 +150,7 @@ func (s *subscription) claim(j *job) (ending, bool) {
 		return 0, true
 	}
 	var status idempotency.Status
-	row := idempotency.Row{Topic: j.topic, Group: s.cfg.Group, Key: j.attempt.Key}
-	switch j.claim, status = s.keeper.Claim(s.settling, row, j.suspect); status {
+	switch j.claim, status = s.keeper.Claim(s.settling, s.rowOf(j), j.suspect); status {
 	case idempotency.Duplicate:
 		return duplicate, false
 	case idempotency.Busy:

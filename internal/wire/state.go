@@ -41,6 +41,9 @@ type State struct {
 	Stack   string `json:"stack,omitempty"`
 	Host    string `json:"host,omitempty"`
 	TraceID string `json:"trace_id,omitempty"`
+
+	// Stored is set in the dedupe row alone, once the letter is confirmed.
+	Stored bool `json:"stored,omitempty"`
 }
 
 // A Failure is one failed attempt.
