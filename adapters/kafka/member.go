@@ -169,7 +169,7 @@ func (m *member) heard(err error, sent time.Time, joining bool) {
 		if err != nil && !joining {
 			m.rejoin()
 		}
-	case errors.Is(err, sarama.ErrIllegalGeneration) && (joining || m.stale):
+	case errors.Is(err, sarama.ErrIllegalGeneration) && joining:
 		// The generation that the member asked for has begun.
 	case isAny(err, sarama.ErrIllegalGeneration, sarama.ErrUnknownMemberId, sarama.ErrFencedInstancedId):
 		m.expelled(err)

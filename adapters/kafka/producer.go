@@ -31,6 +31,7 @@ const (
 type producer struct {
 	cluster  *cluster
 	topology *topology
+	ceiling  int // of any record, uncompressed
 	life     context.Context
 	end      context.CancelFunc
 	lookups  singleflight.Group
@@ -48,7 +49,7 @@ const noProducerID = -1
 
 func newProducer(c *cluster, t *topology) *producer {
 	p := &producer{
-		cluster: c, topology: t, id: noProducerID,
+		cluster: c, topology: t, ceiling: int(sarama.MaxRequestSize) - maxRequestOverhead, id: noProducerID,
 		targets: map[string]*target{}, boxes: map[partition]*outbox{}, lanes: map[string]*batch.Group[shipment]{},
 	}
 	p.life, p.end = context.WithCancel(context.Background())

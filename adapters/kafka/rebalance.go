@@ -18,14 +18,18 @@ func (m *member) participate() {
 	eager := !slices.Equal(m.settings.Assignors, []string{sarama.CooperativeStickyBalanceStrategyName})
 	offer := &offer{names: m.settings.Assignors}
 	pause, everJoined := newBackoff(), false
+	var failingSince time.Time
 	for m.awaitStale() {
+		if failingSince.IsZero() {
+			failingSince = time.Now()
+		}
 		if eager {
 			m.handOver(m.recallAll())
 		}
 		revoked, err := m.join(offer)
 		if err == nil {
 			pause.Reset()
-			everJoined = true
+			everJoined, failingSince = true, time.Time{}
 			m.handOver(revoked)
 			continue
 		}
@@ -36,6 +40,8 @@ func (m *member) participate() {
 		case isAny(err, sarama.ErrUnknownMemberId, sarama.ErrIllegalGeneration, sarama.ErrFencedInstancedId):
 			m.expelled(err)
 		case isAny(err, sarama.ErrRebalanceInProgress, context.Canceled):
+		case (moved(err) || errors.Is(err, sarama.ErrOffsetsLoadInProgress)) && time.Since(failingSince) < lookupTimeout:
+			// A cluster sets up its coordinators when the first group asks for one.
 		case !everJoined && (lasting(err) || isAny(err, sarama.ErrInconsistentGroupProtocol, sarama.ErrInvalidSessionTimeout, sarama.ErrInvalidGroupId)):
 			m.source.fail(m.named(err))
 		default:
@@ -106,7 +112,7 @@ func (m *member) join(offer *offer) ([]*claim, error) {
 	}
 	signal(m.misplaced)
 	revoked := m.recallAllBut(result.assigned)
-	if len(revoked) > 0 {
+	if slices.ContainsFunc(owned, func(p partition) bool { return !result.assigned[p] }) {
 		m.stale = true // the next round gives them to their new owners
 	}
 	m.log.Debug("kafka: joined", "generation", m.identity.generation, "partitions", len(result.assigned), "gained", gained, "revoked", len(revoked))

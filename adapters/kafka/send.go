@@ -144,22 +144,19 @@ func (p *placer) place(ctx context.Context, key []byte, size int) (*outbox, erro
 // it may fit compressed.
 func (p *placer) checkSize(ctx context.Context, size int) error {
 	size += batchOverhead
-	limit := int(sarama.MaxRequestSize) - maxRequestOverhead
-	if !p.target.private() {
-		if p.limit > 0 && size+wire.Headroom > p.limit && !p.rechecked {
-			p.rechecked = true // someone may have raised it
-			if fresh, err := p.producer.lookUp(ctx, p.target.destination, time.Second); err == nil {
-				p.limit = fresh.limit
-			}
-		}
-		if p.limit > 0 {
-			limit = min(limit, p.limit)
-		}
-		limit -= wire.Headroom
+	if size > p.producer.ceiling {
+		return fmt.Errorf("%w: it takes %d bytes, and a request has room for %d", adapters.ErrTooLarge, size, p.producer.ceiling)
 	}
-	if size > limit {
+	over := func() bool { return !p.target.private() && p.limit > 0 && size+wire.Headroom > p.limit }
+	if over() && !p.rechecked {
+		p.rechecked = true // someone may have raised it
+		if fresh, err := p.producer.lookUp(ctx, p.target.destination, time.Second); err == nil {
+			p.limit = fresh.limit
+		}
+	}
+	if over() {
 		return fmt.Errorf("%w: it takes %d bytes, and topic %s has room for %d (its max.message.bytes, less %d for the headers of a retry)",
-			adapters.ErrTooLarge, size, p.target.name, max(limit, 0), wire.Headroom)
+			adapters.ErrTooLarge, size, p.target.name, max(p.limit-wire.Headroom, 0), wire.Headroom)
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ func (m *member) follow(l layout) (failure error) {
 			c.restart()
 		}
 		c.topicID = topic.id
-		if leader.epoch >= c.leader.epoch || c.trouble != nil { // else this broker's view is behind
+		if leader.epoch >= c.leader.epoch || c.leader.addr == "" { // else this broker's view is behind
 			c.leader = leader
 		}
 	}

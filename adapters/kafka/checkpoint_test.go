@@ -1,0 +1,98 @@
+package kafka
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+var someTopic = sarama.Uuid{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
+
+// metadataV1 is position 100 and epoch 7, with 101 to 104 and 110 to 409 finished.
+const metadataV1 = "ferry:1:AQIDBAUGBwgJCgsMDQ4PEGQIAQQFrAI"
+
+func TestVersionOneMetadataIsRead(t *testing.T) {
+	want := checkpoint{position: 100, finished: []span{{101, 105}, {110, 410}}, epoch: 7}
+	if got, ok := (commit{100, metadataV1}).decode(someTopic); !ok || !reflect.DeepEqual(got, want) {
+		t.Errorf("read %+v, %v", got, ok)
+	}
+	if got := want.encode(someTopic, maxMetadata); got != (commit{100, metadataV1}) {
+		t.Errorf("wrote %+v", got)
+	}
+}
+
+func TestVersionOneForeignIDStays(t *testing.T) {
+	if got := foreignID(partition{"prod.orders", 3}, 42, time.UnixMilli(1700000000123)); got != "kafka:prod.orders:3:42:1700000000123" {
+		t.Error(got)
+	}
+}
+
+func TestOnlyTheOffsetCountsBesideMetadataThatIsNotOursOrNotForIt(t *testing.T) {
+	for name, c := range map[string]commit{
+		"none":                {100, ""},
+		"another client's":    {100, `{"host":"a"}`},
+		"no prefix":           {100, metadataV1[len(metadataPrefix):]},
+		"a later version":     {100, "ferry:2:" + metadataV1[len(metadataPrefix):]},
+		"cut short":           {100, metadataV1[:len(metadataV1)-3]},
+		"position moved back": {90, metadataV1},
+		"position moved on":   {102, metadataV1},
+	} {
+		if got, ok := c.decode(someTopic); !ok || got.position != c.offset || got.finished != nil {
+			t.Errorf("%s: %+v, %v", name, got, ok)
+		}
+	}
+}
+
+func TestCommitOfAnEarlierTopicIsVoid(t *testing.T) {
+	if _, ok := (commit{100, metadataV1}).decode(sarama.Uuid{9}); ok {
+		t.Error("it was accepted")
+	}
+	if got, ok := (commit{100, metadataV1}).decode(sarama.Uuid{}); !ok || got.finished != nil {
+		t.Errorf("on a broker without topic ids: %+v, %v", got, ok)
+	}
+}
+
+func TestMetadataIsTrimmedToFit(t *testing.T) {
+	var full checkpoint
+	for i := range int64(10_000) {
+		full.finished = append(full.finished, span{2*i + 1, 2*i + 2})
+	}
+	for _, limit := range []int{0, 7, 31, 32, 33, 100, maxMetadata} {
+		c := full.encode(someTopic, limit)
+		got, _ := c.decode(someTopic)
+		if len(c.metadata) > limit || !slices.Equal(got.finished, full.finished[:len(got.finished)]) {
+			t.Errorf("limit %d: %d bytes, %v", limit, len(c.metadata), got.finished)
+		}
+		if limit == maxMetadata && len(got.finished) < 1500 {
+			t.Errorf("only %d ranges fit", len(got.finished))
+		}
+	}
+}
+
+func FuzzCommitMetadata(f *testing.F) {
+	f.Add(int64(100), metadataV1)
+	f.Add(int64(0), "ferry:1:AQIDBAUGBwgJCgsMDQ4PEAAA__________9_AQ")
+	f.Add(int64(5), "ferry:1:")
+	f.Fuzz(func(t *testing.T, offset int64, metadata string) {
+		if offset < 0 {
+			t.Skip("not a commit")
+		}
+		got, _ := commit{offset, metadata}.decode(someTopic)
+		if got.position != offset {
+			t.Fatalf("the metadata moved the position to %d", got.position)
+		}
+		end := offset - 1
+		for _, s := range got.finished {
+			if s.from <= end || s.to <= s.from {
+				t.Fatalf("ranges out of order: %+v", got)
+			}
+			end = s.to
+		}
+		if again, ok := got.encode(someTopic, 1<<30).decode(someTopic); !ok || !reflect.DeepEqual(again, got) {
+			t.Fatalf("%+v came back as %+v", got, again)
+		}
+	})
+}

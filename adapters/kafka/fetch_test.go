@@ -1,0 +1,128 @@
+package kafka
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+func (c *consumer) queued() (total load) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, m := range c.members {
+		total = load{total.messages + m.queue.held.messages, total.bytes + m.queue.held.bytes}
+	}
+	return total
+}
+
+func TestReadAheadKeepsToTheBuffer(t *testing.T) {
+	t.Parallel()
+	for name, size := range map[string]int{"by count": 10, "by bytes, however well they compress": 200_000} {
+		t.Run(name, func(t *testing.T) {
+			buffer := config.Buffer{Messages: 40, Bytes: 2 << 20}
+			f := onKafka(t, 6).with(func(s *config.Subscription) { s.Concurrency, s.Buffer = 1, buffer })
+			f.cfg.Kafka.Compression = "zstd"
+			b := f.open()
+			const total = 150
+			for _, out := range events(numbered("m", total)...) {
+				out.Message.Body = make([]byte, size)
+				f.send(b, out)
+			}
+			c := f.subscribe(b)
+			for received := range total {
+				// Give the fetcher every chance to overshoot.
+				await(t, "the queue has filled", func() bool {
+					return inspect(c, func(m *member) bool { return !m.queue.hungry() || received+m.queue.held.messages == total })
+				})
+				if got := c.queued(); got.messages > buffer.Messages || got.bytes > int(buffer.Bytes) {
+					t.Fatalf("%+v are queued", got)
+				}
+				_, err := c.Receive(t.Context(), make([]adapters.Delivery, 1), 1)
+				must(t, err)
+			}
+		})
+	}
+}
+
+func TestWaitingRetriesTakeNoMemoryAndHoldNothingUp(t *testing.T) {
+	f := onKafka(t, 1)
+	b := f.open()
+	var waiting []adapters.Outgoing
+	for _, label := range numbered("w", 3000) {
+		waiting = append(waiting, retry(label, time.Hour))
+	}
+	f.send(b, waiting...)
+	c := f.consume(b)
+	sent := time.Now()
+	f.send(b, retry("in ten", 10*time.Second), retry("in one", time.Second), retry("replayed", 0), event("new"))
+
+	got := c.await("in ten")
+	c.wantExactly("in ten", "in one", "replayed", "new")
+	if one, ten := got["in one"].at.Sub(sent), got["in ten"].at.Sub(sent); one < time.Second || ten < 10*time.Second || one >= ten {
+		t.Errorf("they came after %v and %v", one, ten)
+	}
+	if got := c.queued(); got.messages > 0 {
+		t.Errorf("%+v are queued", got)
+	}
+}
+
+func TestRecordFromAFastClockWaitsOneStepAtMost(t *testing.T) {
+	f := onKafka(t, 1)
+	b := f.open()
+	_, _, err := f.plainProducer(func(*sarama.Config) {}).SendMessage(&sarama.ProducerMessage{
+		Topic: f.group + ".retry.1s", Value: sarama.StringEncoder("ahead"), Timestamp: time.Now().Add(30 * time.Minute)})
+	must(t, err)
+	f.send(b, retry("behind it", time.Second))
+	f.consume(b).wantExactly("ahead", "behind it")
+}
+
+// fetchedFromMock passes a response through sarama's decoder, which is what
+// hides empty batches.
+func fetchedFromMock(t *testing.T, sets ...*sarama.Records) (offsets []int64, next int64) {
+	mock := sarama.NewMockBroker(t, 1)
+	defer mock.Close()
+	mock.SetHandlerByMap(map[string]sarama.MockResponse{
+		"ApiVersionsRequest": sarama.NewMockApiVersionsResponse(t).SetApiKeys([]sarama.ApiVersionsResponseKey{{ApiKey: 1, MaxVersion: 11}}),
+		"FetchRequest": sarama.NewMockWrapper(&sarama.FetchResponse{Version: 11,
+			Blocks: map[string]map[int32]*sarama.FetchResponseBlock{orders: {0: {RecordsSet: sets}}}}),
+	})
+	c := newCluster(nil, baseConfig())
+	defer c.close()
+	res, err := c.fetch(t.Context(), mock.Addr(), c.newFetch(minFetch, 0))
+	must(t, err)
+	r := reader{claim: &claim{}}
+	r.unpack(res.GetBlock(orders, 0), &load{}, load{100, 1 << 20})
+	for _, d := range r.deliveries {
+		offsets = append(offsets, d.Message.Origin.Offset)
+	}
+	return offsets, r.next
+}
+
+func TestBatchesEmptiedByCompactionArePassed(t *testing.T) {
+	empty := &sarama.Records{RecordBatch: &sarama.RecordBatch{Version: 2, FirstOffset: 5, LastOffsetDelta: 94}}
+	if offsets, next := fetchedFromMock(t, empty); offsets != nil || next != 100 {
+		t.Errorf("delivered %v, and goes on at %d", offsets, next)
+	}
+	if _, next := fetchedFromMock(t); next != 0 {
+		t.Errorf("an empty answer moved the position to %d", next)
+	}
+}
+
+func TestRecordsInTheOldFormatAreRead(t *testing.T) {
+	old := func(offset int64) *sarama.MessageBlock {
+		return &sarama.MessageBlock{Offset: offset, Msg: &sarama.Message{Version: 1, Value: []byte("v"), Timestamp: time.Unix(1, 0)}}
+	}
+	if offsets, next := fetchedFromMock(t, &sarama.Records{MsgSet: &sarama.MessageSet{Messages: []*sarama.MessageBlock{old(3), old(7)}}}); !slices.Equal(offsets, []int64{3, 7}) || next != 8 {
+		t.Errorf("delivered %v, and goes on at %d", offsets, next)
+	}
+	wrapper := old(20)
+	wrapper.Msg.Set = &sarama.MessageSet{Messages: []*sarama.MessageBlock{old(0), old(2)}}
+	if got := slices.Collect(recordsFrom(fromLegacy(wrapper), 0)); len(got) != 2 || got[0].offset != 18 || got[1].offset != 20 {
+		t.Errorf("a compressed set gave %+v", got)
+	}
+}

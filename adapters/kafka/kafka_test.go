@@ -1,0 +1,40 @@
+package kafka
+
+import (
+	"flag"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/adapters/adaptertest"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/testenv"
+)
+
+// TestMain holds every test to leaving no goroutine behind.
+func TestMain(m *testing.M) {
+	// The tests mostly wait, so more run at once than there are cores. The
+	// command line is parsed later, and wins.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	adaptertest.Run(t, adaptertest.Harness{
+		URL: testenv.Kafka(t),
+		New: func(t *testing.T, cfg config.Config) adapters.Broker {
+			b, err := New(cfg, Options{Logger: newJournal(t).logger()})
+			if err != nil {
+				t.Fatal(err)
+			}
+			// The suite's oversized bodies repeat within zstd's window, so as copies
+			// they would fit, and rightly. This gives it a limit that it can find.
+			b.producer.ceiling = 3 << 19
+			return b
+		},
+	})
+}
