@@ -1,0 +1,80 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry/internal/chaos/check"
+	"github.com/ferry/ferry/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	ServeIfMember()
+	m.Run()
+}
+
+// shortRun runs on a shared broker and a private database, and keeps the history
+// if the test fails.
+func shortRun(t *testing.T, opts Options) *check.Report {
+	t.Helper()
+	testenv.Postgres(t)
+	dir, err := os.MkdirTemp("", "ferry-chaos-"+opts.Broker+"-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log("the history and the logs are in", dir)
+		} else if err := os.RemoveAll(dir); err != nil {
+			t.Error(err)
+		}
+	})
+	opts.Dir, opts.Progress = dir, t.Output()
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	report, err := Run(ctx, opts)
+	t.Logf("\n%v", report)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func TestPromisesHoldUnderFaults(t *testing.T) {
+	t.Parallel()
+	for _, opts := range []struct {
+		broker string
+		url    func(testing.TB) string
+		seed   uint64
+	}{{"kafka", testenv.Kafka, 1}, {"rabbitmq", testenv.RabbitMQ, 2}, {"sqs", testenv.SQS, 3}} {
+		t.Run(opts.broker, func(t *testing.T) {
+			t.Parallel()
+			const messages, faults = 1500, 12
+			r := shortRun(t, Options{
+				Broker: opts.broker, SharedURL: opts.url(t), Seed: opts.seed,
+				Messages: messages, Faults: faults, Gap: 1500 * time.Millisecond,
+			})
+			if !r.OK() {
+				t.Error("a promise was broken")
+			}
+			if r.Messages != messages || r.Sends[check.Confirmed] <= messages || r.Retries == 0 || r.Dead == 0 || r.MetTraffic == 0 {
+				t.Error("the run lacks messages, duplicates, retries, dead letters or faults that met them")
+			}
+		})
+	}
+}
+
+func TestARunWithoutAStoreFails(t *testing.T) {
+	t.Parallel()
+	r := shortRun(t, Options{Broker: "rabbitmq", SharedURL: testenv.RabbitMQ(t), Seed: 4, Messages: 400, Gap: 500 * time.Millisecond, NoStore: true})
+	if r.OK() || len(r.Violations[check.Repeated]) == 0 {
+		t.Error("duplicates ran, and the checker did not count them as repeated")
+	}
+	if len(r.Violations[check.Lost]) > 0 {
+		t.Error("messages count as lost, for want of a dedupe table")
+	}
+}

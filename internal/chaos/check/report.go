@@ -1,0 +1,164 @@
+package check
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Kind is a way to break a promise.
+type Kind string
+
+// The values of [Kind].
+const (
+	Lost       Kind = "lost"
+	Repeated   Kind = "repeated"
+	OutOfOrder Kind = "out of order"
+	Early      Kind = "early"
+	OverTried  Kind = "over-tried"
+	UnderTried Kind = "under-tried"
+	Altered    Kind = "altered"
+	Phantom    Kind = "phantom"
+)
+
+var kinds = []Kind{Lost, Repeated, OutOfOrder, Early, OverTried, UnderTried, Altered, Phantom}
+
+// An Excuse is a reason why a fault may make an attempt run again.
+type Excuse string
+
+// The values of [Excuse].
+const (
+	Unrecorded  Excuse = "outcome unrecorded"
+	DeadAgain   Excuse = "ack lost, message dead"
+	Overwritten Excuse = "ack lost, row overwritten"
+)
+
+// A Report is the verdict on a history, and how much the history put to the test.
+type Report struct {
+	// Violations describes each one, beginning with the message's id.
+	Violations map[Kind][]string
+
+	// Reruns are the excused ones, by the kind of fault that excused them.
+	Reruns map[Excuse]map[string]int
+
+	Messages, Done, Dead int // confirmed messages, and how they ended
+	Sends                map[Result]int
+	Runs, Retries        int // Retries are the runs past a first attempt
+
+	Faults map[string]int // by kind
+
+	// MetTraffic counts the faults that began within a second after a publish
+	// and with a confirmed message unfinished. MetHandler counts those that
+	// began while a handler ran in a process that they struck.
+	MetTraffic, MetHandler int
+}
+
+func newReport() *Report {
+	return &Report{
+		Violations: map[Kind][]string{}, Reruns: map[Excuse]map[string]int{},
+		Sends: map[Result]int{}, Faults: map[string]int{},
+	}
+}
+
+// OK reports whether every promise was kept.
+func (r *Report) OK() bool { return len(r.Violations) == 0 }
+
+func (r *Report) excuse(e Excuse, f *Fault) {
+	if r.Reruns[e] == nil {
+		r.Reruns[e] = map[string]int{}
+	}
+	r.Reruns[e][f.Kind]++
+}
+
+func (r *Report) tally(x *index) {
+	meetings := make([]meeting, len(x.faults))
+	for _, s := range x.stories {
+		for _, send := range s.sends {
+			r.Sends[send.Result]++
+		}
+		for _, run := range s.runs {
+			r.Runs++
+			if run.Attempt > 1 {
+				r.Retries++
+			}
+		}
+		if s.confirmed() == nil {
+			continue
+		}
+		r.Messages++
+		if s.doneAt() != never {
+			r.Done++
+		} else if len(s.letters) > 0 {
+			r.Dead++
+		}
+		completed := s.completedAt(x.plan)
+		for i, f := range x.faults {
+			meetings[i].add(f, s, completed)
+		}
+	}
+	for i, m := range meetings {
+		r.Faults[x.faults[i].Kind]++
+		if m.publish && m.unfinished {
+			r.MetTraffic++
+		}
+		if m.handler {
+			r.MetHandler++
+		}
+	}
+}
+
+// A meeting is what was going on when a fault began.
+type meeting struct{ publish, unfinished, handler bool }
+
+func (m *meeting) add(f *Fault, s *story, completed Time) {
+	m.unfinished = m.unfinished || s.confirmed().At <= f.From && f.From < completed
+	for _, send := range s.sends {
+		m.publish = m.publish || send.At <= f.From && f.From <= send.At.Add(time.Second)
+	}
+	for _, r := range s.runs {
+		// A killed run has no end, and met only the fault that names its process.
+		running := r.At <= f.From && f.From < r.end && (r.end != never || f.Process == r.Process)
+		m.handler = m.handler || running && f.strikes(r.Begin)
+	}
+}
+
+// examples is how many violations of a kind String describes.
+const examples = 10
+
+func (r *Report) String() string {
+	var b strings.Builder
+	line := func(name, format string, args ...any) {
+		fmt.Fprintf(&b, "%-14s"+format+"\n", append([]any{name}, args...)...)
+	}
+	line("messages", "%d confirmed: %d done, %d dead letters", r.Messages, r.Done, r.Dead)
+	line("publishes", "%d confirmed, %d refused, %d unknown", r.Sends[Confirmed], r.Sends[Refused], r.Sends[Unknown])
+	line("runs", "%d, of which %d retries", r.Runs, r.Retries)
+	line("faults", "%s", breakdown(r.Faults))
+	line("", "%d met traffic, %d a running handler", r.MetTraffic, r.MetHandler)
+	for _, e := range []Excuse{Unrecorded, DeadAgain, Overwritten} {
+		line("reruns", "%s: %s", e, breakdown(r.Reruns[e]))
+	}
+	for _, kind := range kinds {
+		found := r.Violations[kind]
+		line(string(kind), "%d", len(found))
+		for _, text := range found[:min(len(found), examples)] {
+			line("", "%s", text)
+		}
+	}
+	return b.String()
+}
+
+func breakdown(counts map[string]int) string {
+	var total int
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		total += counts[name]
+		parts = append(parts, fmt.Sprint(name, " ", counts[name]))
+	}
+	if total == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d (%s)", total, strings.Join(parts, ", "))
+}

@@ -1,0 +1,123 @@
+//go:build unix
+
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/internal/chaos/check"
+	"github.com/ferry/ferry/producer"
+)
+
+const (
+	// publishTimeout is shorter than the long faults, so that some outcomes are unknown.
+	publishTimeout = 5 * time.Second
+
+	// publishPatience is how long a broker may confirm nothing, restarts included.
+	publishPatience = 3 * time.Minute
+)
+
+// A publisher sends one topic's messages. It repeats each until it is confirmed,
+// and only then sends its key's next one.
+type publisher struct {
+	*rig
+	topic  string
+	next   int               // the first message not yet looked at
+	queues map[string][]item // by key; none is empty
+	copies map[int]int       // sent so far, by message
+}
+
+func (scripted) publish(ctx context.Context, r *rig, pace *pacer) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, topic := range []string{strictName, keyedName} {
+		p := &publisher{rig: r, topic: topic, queues: map[string][]item{}, copies: map[int]int{}}
+		g.Go(func() error { return p.run(ctx, pace) })
+	}
+	return g.Wait()
+}
+
+func (p *publisher) run(ctx context.Context, pace *pacer) error {
+	for progress := time.Now(); p.next < p.Messages || len(p.queues) > 0; {
+		p.admit(pace.due())
+		confirmed, failure, err := p.round(ctx)
+		pause := 20 * time.Millisecond
+		switch {
+		case err != nil:
+			return err
+		case confirmed > 0 || failure == nil:
+			progress = time.Now()
+		case time.Since(progress) > publishPatience:
+			return fmt.Errorf("no publish was confirmed for %s: %w", publishPatience, failure)
+		default:
+			pause = 500 * time.Millisecond
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// admit queues the messages that have come due, and their duplicates.
+func (p *publisher) admit(due int) {
+	queue := func(it item) {
+		if it.topic == p.topic {
+			p.queues[it.key] = append(p.queues[it.key], it)
+		}
+	}
+	for ; p.next < due; p.next++ {
+		it := newItem(p.Seed, p.next, p.Messages)
+		queue(it)
+		if it.echo >= 0 {
+			queue(newItem(p.Seed, p.next-it.echo, p.Messages))
+		}
+	}
+}
+
+// round publishes the first message of every key, and records the results.
+func (p *publisher) round(ctx context.Context) (confirmed int, failure, err error) {
+	if len(p.queues) == 0 {
+		return 0, nil, nil
+	}
+	var batch []*ferry.Message
+	var events []check.Event
+	for key, queue := range p.queues {
+		it := queue[0]
+		p.copies[it.seq]++
+		m := it.message(p.copies[it.seq])
+		send := &check.Send{Copy: copyOf(m), Seq: it.seq, At: now()}
+		if p.topic == strictName {
+			send.Lane = key
+		}
+		batch, events = append(batch, m), append(events, check.Event{Send: send})
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
+	defer cancel()
+	failure = p.client.Publish(ctx, batch...)
+	results := &producer.Error{Results: make([]error, len(batch))}
+	if failure != nil && !errors.As(failure, &results) {
+		return 0, failure, fmt.Errorf("a publish did not say how each message fared: %w", failure)
+	}
+	for i, result := range results.Results {
+		switch send, key := events[i].Send, string(batch[i].Key); {
+		case result == nil:
+			send.Result = check.Confirmed
+			confirmed++
+			if p.queues[key] = p.queues[key][1:]; len(p.queues[key]) == 0 {
+				delete(p.queues, key)
+			}
+		case errors.Is(result, producer.ErrRefused):
+			send.Result = check.Refused
+		default:
+			send.Result = check.Unknown
+		}
+	}
+	return confirmed, failure, p.journal.add(events...)
+}

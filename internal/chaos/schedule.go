@@ -1,0 +1,113 @@
+//go:build unix
+
+package chaos
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// A kind is a kind of fault.
+type kind string
+
+const (
+	kill            kind = "kill"
+	freeze          kind = "freeze"
+	join            kind = "join"
+	leave           kind = "leave"
+	cutBroker       kind = "cut-broker"
+	stallBroker     kind = "stall-broker"
+	cutDatabase     kind = "cut-database"
+	stallDatabase   kind = "stall-database"
+	killBroker      kind = "kill-broker"
+	restartBroker   kind = "restart-broker"
+	killDatabase    kind = "kill-database"
+	restartDatabase kind = "restart-database"
+)
+
+// The group begins with founders members. A deck has one join and one leave, so
+// it never needs more places or falls below two.
+const (
+	founders = 3
+	places   = founders + 1
+
+	everyone = -1
+)
+
+func memberName(place int) string { return "m" + strconv.Itoa(place+1) }
+
+// A step is one fault.
+type step struct {
+	kind  kind
+	place int           // the member that it strikes, or everyone
+	delay time.Duration // how long it lasts, or until a restart
+	pick  int           // chooses among a kind's variants
+}
+
+// schedule deals n faults from shuffled decks, so that each kind comes up in
+// every stretch of a run.
+func schedule(seed uint64, n int, ownBroker bool) []step {
+	deck := []kind{kill, kill, freeze, freeze, join, leave, cutBroker, stallBroker, cutDatabase, stallDatabase, killDatabase, restartDatabase}
+	if ownBroker {
+		deck = append(deck, killBroker, restartBroker)
+	}
+	random := rand.New(rand.NewPCG(seed, 0))
+	between := func(least, most time.Duration) time.Duration {
+		return (least + time.Duration(random.Int64N(int64(most-least)))).Round(time.Millisecond)
+	}
+	// The first founders places are taken, and the order does not matter.
+	order, taken := make([]int, places), founders
+	for i := range order {
+		order[i] = i
+	}
+
+	steps := make([]step, n)
+	for i := range steps {
+		if i%len(deck) == 0 {
+			random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+		}
+		at := random.IntN(taken)
+		s := step{kind: deck[i%len(deck)], place: order[at], pick: random.IntN(1 << 20)}
+		brief, long := between(300*time.Millisecond, 3*time.Second), between(longestLease+time.Second, 2*longestLease)
+		switch s.kind {
+		case join:
+			s.place = order[taken]
+			taken++
+		case leave:
+			order = append(slices.Delete(order, at, at+1), s.place)
+			taken--
+		case kill:
+			s.delay = brief
+		case freeze:
+			s.delay = long
+		case killBroker, restartBroker, killDatabase, restartDatabase:
+			s.place, s.delay = everyone, brief
+		default:
+			s.delay = []time.Duration{brief, long}[random.IntN(2)]
+			if random.IntN(3) == 0 {
+				s.place = everyone
+			}
+		}
+		steps[i] = s
+	}
+	return steps
+}
+
+// subject names what a step works on. Steps with one subject take turns, and the
+// others overlap.
+func (s step) subject() string {
+	switch s.kind {
+	case cutBroker, stallBroker:
+		return "broker links"
+	case cutDatabase, stallDatabase:
+		return "database links"
+	case killBroker, restartBroker:
+		return "broker"
+	case killDatabase, restartDatabase:
+		return "database"
+	default:
+		return memberName(s.place)
+	}
+}
