@@ -31,7 +31,7 @@ var (
 func parseURL(raw string) (*pgxpool.Config, error) {
 	e, err := endpoint.Parse(raw)
 	_, query, _ := strings.Cut(strings.TrimSpace(raw), "?")
-	if err != nil || e.Scheme != "postgres" && e.Scheme != "postgresql" || strings.Contains(query, "@") {
+	if err != nil || e.Scheme != "postgres" && e.Scheme != "postgresql" {
 		return nil, errURL
 	}
 	for _, host := range e.Hosts {

@@ -55,7 +55,12 @@ func (h history) rows() []idempotency.Row {
 	return rows
 }
 
-func (h history) retention() time.Duration { return min(time.Duration(h.IntN(5)), 1) * long }
+func (h history) retention() time.Duration {
+	if h.IntN(5) == 0 {
+		return 0
+	}
+	return long
+}
 
 // earlier returns one of the last few claims of row.
 func (h history) earlier(row idempotency.Row) (idempotency.Claim, bool) {

@@ -22,7 +22,10 @@ func StartPurging(log *Warner, purge func(context.Context) (more bool, err error
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for Sleep(ctx, purgeOnce(ctx, log, purge)) == nil {
+		for {
+			if pause := purgeOnce(ctx, log, purge); Sleep(ctx, pause) != nil {
+				return
+			}
 		}
 	}()
 	return func() {
