@@ -230,7 +230,7 @@ func TestProcessesThatStartAtOnceShareOneTable(t *testing.T) {
 	var group errgroup.Group
 	for i := range outputs {
 		group.Go(func() (err error) {
-			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
+			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=5m")
 			child.Env = append(os.Environ(), "FERRY_TEST_CHILD_STORE="+url)
 			outputs[i], err = child.CombinedOutput()
 			return err

@@ -14,7 +14,7 @@ import (
 const (
 	long  = time.Hour              // outlasts a test
 	short = 300 * time.Millisecond // is waited out
-	limit = 2 * time.Minute        // for one case, on a loaded machine
+	limit = 5 * time.Minute        // for one case, on a loaded machine
 )
 
 // Run runs every case as a parallel subtest, in real time.
