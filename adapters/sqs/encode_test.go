@@ -95,11 +95,12 @@ func FuzzEscapingIsLegalAndReversible(f *testing.F) {
 			m.Body = nil
 		}
 		o, in := adapters.Outgoing{Message: m, State: headers, Route: adapters.ToGroup}, standard
-		if flags&8 != 0 {
+		switch {
+		case flags&8 != 0:
 			o.Route, o.Bare, in = adapters.ToDeadLetters, true, letters
-		} else if flags&4 != 0 {
+		case flags&4 != 0:
 			in = fifo
-		} else if flags&16 != 0 {
+		case flags&16 != 0:
 			o.Route, in = adapters.ToTopic, input{place: &place{name: "t", sns: true}}
 		}
 		got := decode(carry(t, must(encode(&o, in.place, 1<<30))(t)), in, 1<<30)

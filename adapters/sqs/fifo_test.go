@@ -21,7 +21,7 @@ func TestAnyKeyKeepsItsOrderThroughFailedEntries(t *testing.T) {
 	both(t, func(r *rig) {
 		b := r.ordered().provisioned()
 		seen := 0
-		r.proxy.FailEntries(r.sendAction(), func(e sqsproxy.Entry) *sqsproxy.Failure {
+		r.proxy.FailEntries(r.sendAction(), func(sqsproxy.Entry) *sqsproxy.Failure {
 			if seen++; seen == 2 || seen == 9 || seen == 20 {
 				return passing
 			}

@@ -45,7 +45,8 @@ type held struct {
 
 	polled           time.Time // no later than SQS's own time of receipt
 	renewAt, expires time.Time
-	pending          [tasks]bool // queued or under way
+	pending          [tasks]bool // queued or, but for a renewal, under way
+	renewals         int         // under way
 	failures         int         // of its delete or release
 	retryAt          time.Time
 }
@@ -194,7 +195,7 @@ func (l *ledger) advance(c *claim, now time.Time) {
 			return
 		}
 		// A renewal that lands after the release would hide the message again.
-		whole = whole && h.state == released && !h.pending[renew]
+		whole = whole && h.state == released && !h.pending[renew] && h.renewals == 0
 	}
 	for _, h := range slices.Backward(c.messages) {
 		if whole && !now.Before(h.retryAt) {
@@ -229,12 +230,27 @@ func (h *held) room(now time.Time) time.Duration { return holdCeiling - now.Sub(
 // hide records that the message is hidden for d from a time no later than
 // SQS's own. Renewing after a third of it leaves room for failures.
 func (h *held) hide(from time.Time, d time.Duration) {
-	h.renewAt, h.expires = from.Add(d/3), from.Add(d)
+	if until := from.Add(d); until.After(h.expires) {
+		h.renewAt, h.expires = from.Add(d/3), until
+	}
+}
+
+// renewing notes that a renewal has begun. If it takes half of the time that is
+// left, another starts beside it: it may hang, or the server may just be slow.
+func (h *held) renewing(now time.Time) {
+	h.pending[renew] = false
+	h.renewals++
+	h.renewAt = now.Add(max(h.expires.Sub(now)/2, time.Second))
 }
 
 // done takes the outcome of a task. A renewal that succeeded has called hide.
 func (l *ledger) done(t task, h *held, err error, now time.Time) {
-	if h.pending[t] = false; h.state == gone {
+	if t == renew {
+		h.renewals--
+	} else {
+		h.pending[t] = false
+	}
+	if h.state == gone {
 		return
 	}
 	final := isFinal(err) || isMissing(err)

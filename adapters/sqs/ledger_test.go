@@ -50,7 +50,7 @@ func (s *script) pass(d time.Duration) {
 }
 
 func (s *script) start(t task) []*held {
-	batch := s.feed.take(t)
+	batch := s.feed.take(t, s.now)
 	s.running[t] = append(s.running[t], batch...)
 	return batch
 }
@@ -76,6 +76,19 @@ func TestAReleaseWaitsForTheRenewalUnderWay(t *testing.T) {
 	}
 	if s.answer(renew, nil); len(s.start(reveal)) != 1 {
 		t.Fatal("it was not released")
+	}
+}
+
+func TestASlowRenewalIsJoinedByAnother(t *testing.T) {
+	s := newScript()
+	s.arrive("m", "")
+	for _, step := range []struct {
+		after   time.Duration
+		renewed int
+	}{{10 * time.Second, 1}, {9 * time.Second, 0}, {time.Second, 1}} {
+		if s.pass(step.after); len(s.start(renew)) != step.renewed {
+			t.Fatalf("after another %s, want %d renewals", step.after, step.renewed)
+		}
 	}
 }
 

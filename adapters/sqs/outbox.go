@@ -9,13 +9,7 @@ import (
 	"time"
 )
 
-const (
-	maxSends = 32 // requests under way to one place
-
-	// sendLinger is how long a batch with room waits for more entries, and only
-	// while another is under way. AWS charges by the request.
-	sendLinger = 20 * time.Millisecond
-)
+const maxSends = 32 // requests under way to one place
 
 var errOvertake = errors.New("an earlier message with its key failed, and this one would overtake it")
 
@@ -58,7 +52,8 @@ func (e *entry) close(err error) {
 }
 
 // An outbox fills one place's batches from concurrent calls, which it splits as
-// needed. It adds no wait when idle, and holds no goroutine then.
+// needed. AWS charges by the request, so a batch with room lingers while another
+// is under way. It adds no wait when idle, and holds no goroutine then.
 //
 // Of each FIFO group one entry is under way at a time: in a shared batch, a
 // later entry could be stored while an earlier one fails.
@@ -113,7 +108,7 @@ func (o *outbox) dispatch() {
 		if n == 0 {
 			return
 		}
-		if wait := sendLinger - time.Since(o.ready[0].queued); !full && o.sending > 0 && wait > 0 {
+		if wait := o.broker.timing.linger - time.Since(o.ready[0].queued); !full && o.sending > 0 && wait > 0 {
 			o.dispatchAfter(wait)
 			return
 		}

@@ -152,6 +152,7 @@ func (r *rig) within(d time.Duration) context.Context {
 
 func (r *rig) broker() *Broker {
 	b := must(New(r.cfg, Options{Logger: slog.New(slog.NewTextHandler(r.Output(), nil))}))(r.T)
+	b.timing.call = patience
 	r.Cleanup(func() { r.ok(b.Close(r.within(patience))) })
 	return b
 }

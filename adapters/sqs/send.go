@@ -184,7 +184,7 @@ func (b *Broker) sendToQueue(at *location, parcels []*parcel, w *witness) result
 			MessageGroupId: optional(&p.group), MessageDeduplicationId: optional(&p.dedupe),
 		}
 	}
-	out, err := call(b.ctx, b.timing.call, b.api.sqs.SendMessageBatch, &sqs.SendMessageBatchInput{QueueUrl: &at.address, Entries: entries},
+	out, err := call(b.ctx, b.sendTimeout(parcels), b.api.sqs.SendMessageBatch, &sqs.SendMessageBatchInput{QueueUrl: &at.address, Entries: entries},
 		func(o *sqs.Options) { w.client, o.HTTPClient = o.HTTPClient, w })
 	got := newResults(len(parcels), err)
 	if err == nil {
@@ -208,7 +208,7 @@ func (b *Broker) sendToTopic(at *location, parcels []*parcel, w *witness) result
 			MessageGroupId: optional(&p.group), MessageDeduplicationId: optional(&p.dedupe),
 		}
 	}
-	out, err := call(b.ctx, b.timing.call, b.api.sns.PublishBatch, &sns.PublishBatchInput{TopicArn: &at.address, PublishBatchRequestEntries: entries},
+	out, err := call(b.ctx, b.sendTimeout(parcels), b.api.sns.PublishBatch, &sns.PublishBatchInput{TopicArn: &at.address, PublishBatchRequestEntries: entries},
 		func(o *sns.Options) { w.client, o.HTTPClient = o.HTTPClient, w })
 	got := newResults(len(parcels), err)
 	if err == nil {
@@ -220,6 +220,15 @@ func (b *Broker) sendToTopic(at *location, parcels []*parcel, w *witness) result
 		}
 	}
 	return got
+}
+
+// sendTimeout allows for a slow link, which other requests share.
+func (b *Broker) sendTimeout(parcels []*parcel) time.Duration {
+	timeout := b.timing.call
+	for _, p := range parcels {
+		timeout += time.Duration(p.size) * 30 * time.Second / maxMessage
+	}
+	return timeout
 }
 
 func optional(s *string) *string {

@@ -96,6 +96,7 @@ func TestSendEndsWithItsContextAndTellsSentFromUnsent(t *testing.T) {
 func TestConcurrentCallersShareRequests(t *testing.T) {
 	r := plain(t)
 	b := r.provisioned()
+	b.timing.linger = patience // so that the count does not depend on the machine
 	const callers, each = 100, 10
 	var all sync.WaitGroup
 	for range callers {

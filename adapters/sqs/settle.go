@@ -29,13 +29,16 @@ func (f *feed) enqueue(t task, h *held, now time.Time) {
 }
 
 // take removes the next batch from a task's queue.
-func (f *feed) take(t task) []*held {
+func (f *feed) take(t task, now time.Time) []*held {
 	batch := make([]*held, 0, maxBatch)
 	for len(batch) < maxBatch && len(f.queued[t]) > 0 {
 		h := f.queued[t][0]
 		f.queued[t][0], f.queued[t] = nil, f.queued[t][1:]
-		if h.state != gone {
-			batch = append(batch, h)
+		if h.state == gone {
+			continue
+		}
+		if batch = append(batch, h); t == renew {
+			h.renewing(now)
 		}
 	}
 	return batch
@@ -54,40 +57,38 @@ func (s *source) startTasks(f *feed, t task, now time.Time) time.Time {
 				return due
 			}
 		}
-		batch := f.take(t)
+		batch := f.take(t, now)
 		if len(batch) == 0 {
 			break
 		}
 		if t == remove {
 			f.since[t] = now
 		}
-		timeout, hide := s.broker.timing.call, make([]time.Duration, len(batch))
+		hide := make([]time.Duration, len(batch))
 		for i, h := range batch {
 			if t == renew {
 				hide[i] = max(min(s.visibility, h.room(now)).Truncate(time.Second), time.Second)
-				// One that hangs must leave time for another.
-				timeout = min(timeout, max(h.expires.Sub(now)/2, time.Second))
 			}
 		}
 		f.running[t]++
-		s.workers.Go(func() { s.ran(f, t, batch, hide, now, s.runTask(f.place, t, batch, hide, timeout)) })
+		s.workers.Go(func() { s.ran(f, t, batch, hide, now, s.runTask(f.place, t, batch, hide)) })
 	}
 	return time.Time{}
 }
 
-func (s *source) runTask(p *place, t task, batch []*held, hide []time.Duration, timeout time.Duration) results {
+func (s *source) runTask(p *place, t task, batch []*held, hide []time.Duration) results {
 	at, err := s.broker.locate(s.ctx, p)
 	if err != nil {
 		return newResults(len(batch), err)
 	}
 	if t == remove {
-		return s.deleteBatch(at, batch, timeout)
+		return s.deleteBatch(at, batch)
 	}
 	entries := make([]types.ChangeMessageVisibilityBatchRequestEntry, len(batch))
 	for i, h := range batch {
 		entries[i] = types.ChangeMessageVisibilityBatchRequestEntry{Id: &entryIDs[i], ReceiptHandle: &h.handle, VisibilityTimeout: seconds(hide[i])}
 	}
-	answer, err := call(s.ctx, timeout, s.broker.api.sqs.ChangeMessageVisibilityBatch,
+	answer, err := call(s.ctx, s.broker.timing.call, s.broker.api.sqs.ChangeMessageVisibilityBatch,
 		&sqs.ChangeMessageVisibilityBatchInput{QueueUrl: &at.address, Entries: entries})
 	got := newResults(len(batch), err)
 	if err == nil {
@@ -99,12 +100,12 @@ func (s *source) runTask(p *place, t task, batch []*held, hide []time.Duration, 
 	return got
 }
 
-func (s *source) deleteBatch(at *location, batch []*held, timeout time.Duration) results {
+func (s *source) deleteBatch(at *location, batch []*held) results {
 	entries := make([]types.DeleteMessageBatchRequestEntry, len(batch))
 	for i, h := range batch {
 		entries[i] = types.DeleteMessageBatchRequestEntry{Id: &entryIDs[i], ReceiptHandle: &h.handle}
 	}
-	answer, err := call(s.ctx, timeout, s.broker.api.sqs.DeleteMessageBatch, &sqs.DeleteMessageBatchInput{QueueUrl: &at.address, Entries: entries})
+	answer, err := call(s.ctx, s.broker.timing.call, s.broker.api.sqs.DeleteMessageBatch, &sqs.DeleteMessageBatchInput{QueueUrl: &at.address, Entries: entries})
 	got := newResults(len(batch), err)
 	if err == nil {
 		for _, deleted := range answer.Successful {

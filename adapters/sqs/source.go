@@ -16,10 +16,6 @@ import (
 const (
 	tickEvery = 100 * time.Millisecond
 
-	// closeGrace is how long Close leaves a long poll open after the last
-	// release. That poll is the likeliest taker, and must give them back again.
-	closeGrace = 300 * time.Millisecond
-
 	// closePatience bounds a Close whose context does not.
 	closePatience = 30 * time.Second
 )
@@ -152,7 +148,9 @@ func (s *source) step(now time.Time) time.Duration {
 		}
 	}
 	if s.closing() && len(s.ledger.held) == 0 {
-		graced := now.Sub(s.closeBegan) >= closeGrace && now.Sub(s.lastReveal) >= closeGrace
+		// A poll of this source is the likeliest taker of what it has released, and
+		// must be there to give that back again.
+		graced := min(now.Sub(s.closeBegan), now.Sub(s.lastReveal)) >= s.broker.timing.grace
 		if s.polls == 0 {
 			s.cancel()
 		} else if graced && (s.briefPolls == 0 || now.Sub(s.closeBegan) >= 3*briefPoll) {

@@ -1,11 +1,14 @@
 package sqs
 
 import (
+	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 
 	"github.com/ferry/ferry/adapters"
@@ -119,7 +122,7 @@ func TestAPollThatIsNeverAnsweredIsAbandoned(t *testing.T) {
 	r := plain(t)
 	b := r.provisioned()
 	r.send(b, order("", "m"))
-	b.timing.longPoll = 2 * time.Second
+	b.timing.longPoll, b.timing.call = 2*time.Second, 6*time.Second
 	r.proxy.Hang("ReceiveMessage", 2)
 	r.wantBodies(r.take(r.subscribe(b, "billing"), 1), "m")
 }
@@ -130,13 +133,13 @@ func TestVisibilityIsRenewedFromReceipt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := plain(t)
 			r.orders(func(t *config.Topic) { t.Ordered = ordered })
-			r.visibility(3 * time.Second)
+			r.visibility(6 * time.Second)
 			b := r.provisioned()
 			r.send(b, orders(10)...)
 			s := r.subscribe(b, "billing")
 			running := r.take(s, 1) // the other nine stay in the source
 			r.awaitDepth(inbox(b), 0, 10)
-			r.none(r.subscribe(b, "billing"), 7*time.Second)
+			r.none(r.subscribe(b, "billing"), 13*time.Second)
 			all := slices.Concat(running, r.take(s, 9))
 			if slices.ContainsFunc(all, func(d adapters.Delivery) bool { return d.Receipt.Lease.Recalled() }) {
 				t.Error("a lease was recalled")
@@ -168,7 +171,7 @@ func TestALeaseIsLostWhenRenewalFailsForTooLong(t *testing.T) {
 
 func TestOnlyTheFailedEntriesOfARenewalAreRepeatedOrLost(t *testing.T) {
 	r := plain(t)
-	r.visibility(4 * time.Second)
+	r.visibility(10 * time.Second)
 	b := r.provisioned()
 	r.send(b, orders(5)...)
 	seen := 0
@@ -217,6 +220,27 @@ func TestFailingDeletesShowInHealthAndFailClose(t *testing.T) {
 	wantError(t, s.Close(r.within(time.Second)), "1 acked", "InternalError")
 }
 
+func TestFetchingStopsWhileFailingDeletesPileUp(t *testing.T) {
+	r := plain(t)
+	r.billing(func(s *config.Subscription) { s.Concurrency, s.Buffer.Messages = 1, 20 })
+	b := r.provisioned()
+	const n, bound = 250, maxRunning * maxBatch
+	r.send(b, orders(n)...)
+	r.proxy.FailEntries("DeleteMessageBatch", func(sqsproxy.Entry) *sqsproxy.Failure { return passing })
+	s := r.subscribe(b, "billing")
+	r.ack(s, r.take(s, bound)...)
+	got, batch := bound, make([]adapters.Delivery, n)
+	for ctx := r.within(2 * time.Second); ctx.Err() == nil; {
+		more, _ := s.Receive(ctx, batch, maxMessage)
+		got += more
+	}
+	if got > bound+20 {
+		t.Fatalf("got %d messages, with %d deletes failing", got, bound)
+	}
+	r.proxy.Heal()
+	r.take(s, n-got)
+}
+
 func TestARefusedDeleteFailsClose(t *testing.T) {
 	r := plain(t)
 	b := r.provisioned()
@@ -250,6 +274,7 @@ func TestAStopDeletesWhatFinishedAndShowsTheRestAtOnce(t *testing.T) {
 	both(t, func(r *rig) {
 		r.visibility(time.Hour)
 		b := r.provisioned()
+		b.timing.grace = 3 * time.Second
 		r.send(b, orders(25)...)
 		s := r.subscribe(b, "billing")
 		got := r.take(s, 3)
@@ -265,15 +290,27 @@ func TestAStopDeletesWhatFinishedAndShowsTheRestAtOnce(t *testing.T) {
 	})
 }
 
+// lateAnswers holds each poll's answer back for a while, as a long way would.
+type lateAnswers struct{ aws.HTTPClient }
+
+func (c lateAnswers) Do(req *http.Request) (*http.Response, error) {
+	res, err := c.HTTPClient.Do(req)
+	if err == nil && strings.HasSuffix(req.Header.Get("X-Amz-Target"), "ReceiveMessage") && !sleep(req.Context(), 700*time.Millisecond) {
+		return nil, errors.Join(req.Context().Err(), res.Body.Close())
+	}
+	return res, err
+}
+
 func TestAPollInFlightAtCloseDoesNotKeepWhatWasReleased(t *testing.T) {
 	r := plain(t)
-	b := r.provisioned()
+	b := r.broker()
+	b.timing.grace = 4 * time.Second
+	b.configure = func(c *aws.Config) { c.HTTPClient = lateAnswers{c.HTTPClient} }
 	r.send(b, order("", "m"))
 	s := r.subscribe(b, "billing")
 	r.take(s, 1)
 	r.await("a long poll is in flight", func() bool { return r.proxy.Count("ReceiveMessage") >= 3 })
 	r.ok(s.Close(r.Context()))
-	time.Sleep(time.Second) // for a poll that was left behind to take it
 	r.wantDepth(inbox(b), 1, 0)
 }
 

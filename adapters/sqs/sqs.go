@@ -71,10 +71,12 @@ var (
 	_ adapters.Browser     = (*Broker)(nil)
 )
 
-// timing holds the waits that would make a test long.
+// timing holds the waits that tests need to change.
 type timing struct {
 	call     time.Duration // the deadline of a call, beyond a poll's own wait
 	longPoll time.Duration
+	linger   time.Duration // how long a batch of sends with room waits for more
+	grace    time.Duration // how long Close leaves a long poll open after the last release
 	browse   time.Duration // the visibility of a letter that is being listed
 }
 
@@ -91,7 +93,10 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 		cfg:       cfg,
 		log:       cmp.Or(opts.Logger, slog.Default()),
 		configure: opts.Configure,
-		timing:    timing{call: 8 * time.Second, longPoll: 20 * time.Second, browse: 10 * time.Second},
+		timing: timing{
+			call: 8 * time.Second, longPoll: 20 * time.Second, browse: 10 * time.Second,
+			linger: 20 * time.Millisecond, grace: 300 * time.Millisecond,
+		},
 	}
 	var addressErr, layoutErr error
 	b.address, addressErr = parseAddress(cfg)
