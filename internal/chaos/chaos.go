@@ -71,8 +71,11 @@ type rig struct {
 	journal  *journal
 	servers  *servers
 	members  []*member
-	client   *ferry.Client // the publisher's
-	links    *links        // the publisher's
+
+	// These are the publisher's.
+	client    *ferry.Client
+	clientLog *slog.Logger
+	links     *links
 
 	// abort ends the run because a process did what it never should.
 	abort context.CancelCauseFunc
@@ -101,7 +104,8 @@ func Run(ctx context.Context, opts Options) (report *check.Report, err error) {
 
 	r.log.Printf("seed %d: starting the servers", opts.Seed)
 	defer func() { err = errors.Join(err, r.tearDown()) }()
-	if err := r.setUp(ctx, slog.New(slog.NewTextHandler(logFile, nil))); err != nil {
+	r.clientLog = slog.New(slog.NewTextHandler(logFile, nil))
+	if err := r.setUp(ctx); err != nil {
 		return nil, err
 	}
 	began := time.Now()
@@ -118,7 +122,7 @@ func Run(ctx context.Context, opts Options) (report *check.Report, err error) {
 	return report, errors.Join(stopErr, err)
 }
 
-func (r *rig) setUp(ctx context.Context, logger *slog.Logger) (err error) {
+func (r *rig) setUp(ctx context.Context) (err error) {
 	if r.servers, err = startServers(r.Options); err != nil {
 		return err
 	}
@@ -127,7 +131,7 @@ func (r *rig) setUp(ctx context.Context, logger *slog.Logger) (err error) {
 	}
 	common := spec{Workload: defaultWorkload, Prefix: "chaos" + strings.ToLower(rand.Text()[:8]), NoStore: r.NoStore, Dir: r.Dir}
 	own := r.links.fill(common)
-	if r.client, err = own.connect(ctx, logger); err != nil {
+	if r.client, err = own.connect(ctx, r.clientLog); err != nil {
 		return err
 	}
 	if err := r.servers.watchKafka(ctx, own.config()); err != nil {

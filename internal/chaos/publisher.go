@@ -101,6 +101,9 @@ func (p *publisher) round(ctx context.Context) (confirmed int, failure, err erro
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
 	failure = p.client.Publish(ctx, batch...)
+	if failure != nil {
+		p.clientLog.Warn("a publish failed", "error", failure)
+	}
 	results := &producer.Error{Results: make([]error, len(batch))}
 	if failure != nil && !errors.As(failure, &results) {
 		return 0, failure, fmt.Errorf("a publish did not say how each message fared: %w", failure)
