@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -166,11 +165,14 @@ func Cut(s string, limit int) string {
 	return b.String()
 }
 
-// marshal writes compact JSON that leaves <, > and & readable.
+// notText escapes what JSON lets through and [IsText] does not.
+var notText = strings.NewReplacer("\x7f", `\u007f`, "\ufffe", `\ufffe`, "\uffff", `\uffff`)
+
+// marshal writes compact JSON that is text, and leaves <, > and & readable.
 func marshal[T *State | [][2]*string](v T) []byte {
-	var b bytes.Buffer
+	var b strings.Builder
 	encoder := json.NewEncoder(&b)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(v) // strings, numbers and portable times always encode
-	return bytes.TrimSpace(b.Bytes())
+	return []byte(notText.Replace(strings.TrimSpace(b.String())))
 }

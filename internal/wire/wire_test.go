@@ -132,13 +132,13 @@ func FuzzAnyHeadersDecodeAndAnyStateFitsItsCap(f *testing.F) {
 			state = new(State)
 		}
 		// The engine sets these three, and they are short.
-		state.Group, state.Topic, state.Key = Cut(text, maxName), Cut(text, maxName), Cut(text, maxName)
+		state.Group, state.Topic, state.Key = Cut(text, maxName), Cut(text, maxName), "\ufffe"
 		state.Stack, state.Origin.ID = text, text
 		for range 12 {
 			state.Record(Failure{Error: text, Type: text})
 		}
 		encoded := state.Encode(MaxState)
-		if again := ParseState(encoded); len(encoded) > MaxState || again == nil || again.Attempts != state.Attempts || again.Key != state.Key {
+		if again := ParseState(encoded); len(encoded) > MaxState || !IsText(encoded) || again == nil || again.Attempts != state.Attempts || again.Key != state.Key {
 			t.Fatalf("%d bytes: %s", len(encoded), encoded)
 		}
 	})

@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/deadletter"
+)
+
+const exitKilled = 42
+
+// child is the test binary run as a service, until SIGTERM.
+func child(role string) int {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	h := map[string]ferry.HandlerFunc{"fragile": fragile, "stalled": stalled}[role]
+	client, err := ferry.Open(ctx, os.Getenv("E2E_CONFIG"), ferry.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, nil))))
+	if err == nil {
+		err = errors.Join(client.Handle("billing", h), client.Run(ctx), client.Close())
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// fragile dies of one message, with its neighbours at work.
+func fragile(_ context.Context, m *ferry.Message) error {
+	if time.Sleep(50 * time.Millisecond); m.ID == "killer" {
+		os.Exit(exitKilled)
+	}
+	time.Sleep(50 * time.Millisecond)
+	fmt.Printf("%s#%d\n", m.ID, m.Attempt)
+	return nil
+}
+
+type process struct {
+	*exec.Cmd
+	exited chan struct{}
+}
+
+// A lines collects what children print, a line at a time.
+type lines struct {
+	mu   sync.Mutex
+	text []byte
+}
+
+func (l *lines) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text = append(l.text, p...)
+	return len(p), nil
+}
+
+func (l *lines) distinct() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Compact(slices.Sorted(strings.FieldsSeq(string(l.text))))
+}
+
+func (s *service) spawn(role, path string, out *lines) *process {
+	p := &process{exec.CommandContext(s.Context(), os.Args[0]), make(chan struct{})}
+	p.Env = append(os.Environ(), "E2E_ROLE="+role, "E2E_CONFIG="+path, "E2E_LEASE=3s")
+	p.Stdout, p.Stderr = out, s.Output()
+	s.must(p.Start())
+	go func() {
+		defer close(p.exited)
+		_ = p.Wait() // callers read ProcessState
+	}()
+	s.Cleanup(func() { <-p.exited })
+	return p
+}
+
+func (p *process) running() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+func TestMessageThatExitsTheProcessIsDeadLetteredAndNoNeighbourIs(t *testing.T) {
+	onEveryBroker(t, func(s *service) {
+		path := s.configFile("kafka: {instance_id: only}", "sqs: {visibility: 5s}")
+		client := s.openFile(path)
+		neighbours := orders("m", 200)
+		s.publish(client, slices.Insert(neighbours, 20, order("killer", "killer"))...)
+
+		var out lines
+		var letters []deadletter.Letter
+		restarts := 0
+		for p, began := s.spawn("fragile", path, &out), time.Now(); len(letters) == 0 || len(out.distinct()) < 200; time.Sleep(50 * time.Millisecond) {
+			switch {
+			case restarts > 6 || time.Since(began) > 3*time.Minute:
+				s.Fatalf("after %d restarts: %d neighbours done, letters %+v", restarts, len(out.distinct()), letters)
+			case !p.running() && p.ProcessState.ExitCode() != exitKilled:
+				s.Fatalf("the service ended with %s", p.ProcessState)
+			case !p.running():
+				p, restarts = s.spawn("fragile", path, &out), restarts+1
+			case restarts >= 5:
+				letters = s.letters(client)
+			}
+		}
+		s.Logf("%d restarts", restarts)
+		if letters = s.letters(client); len(letters) != 1 || letters[0].Message.ID != "killer" || letters[0].Reason != deadletter.Crashed {
+			s.Errorf("letters: %+v", letters)
+		}
+		for _, line := range out.distinct() {
+			if !strings.HasSuffix(line, "#1") {
+				s.Errorf("a neighbour was charged: %s", line)
+			}
+		}
+	}, "memory", "fanout")
+}
