@@ -2,6 +2,7 @@ package claims
 
 import (
 	"context"
+	"time"
 
 	"github.com/ferry/ferry/idempotency"
 )
@@ -68,11 +69,22 @@ func (k *Keeper) void(c *Claim) {
 	// The handler will not run, so a crash from here on is not its doing.
 	c.Alone = false
 	k.background.Go(func() {
-		if _, err := persist(k.ctx, k.claims, c.Claim); err == nil {
-			_, _ = c.Finish(k.ctx, idempotency.Released, nil) // fails only at Close
+		// Busy may be the failed call itself, which has not committed yet.
+		for range voidTries {
+			answer, err := persist(k.ctx, k.claims, c.Claim)
+			if err != nil || answer.Status != idempotency.Busy {
+				break
+			}
+			select {
+			case <-time.After(callTimeout / voidTries):
+			case <-k.ctx.Done():
+			}
 		}
+		_, _ = c.Finish(k.ctx, idempotency.Released, nil) // fails only at Close
 	})
 }
+
+const voidTries = 20
 
 // Live reports whether the claim's lease is certainly still running.
 func (c *Claim) Live() bool { return c.term.live() }
