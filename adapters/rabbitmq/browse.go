@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"time"
 
@@ -55,6 +56,8 @@ type listing struct {
 	channel *amqp.Channel
 	page    <-chan amqp.Delivery
 	size    int // of the page
+	pages   int
+	sighted bool // the queue is known not to be empty
 }
 
 func weight(size int) int64 { return int64(min(size, browseBytes)) }
@@ -81,24 +84,12 @@ func (l *listing) run(ctx context.Context, b *Broker) (err error) {
 }
 
 // awaitTurn opens the first page as the queue's only reader, and returns how
-// many letters there are. That page has one letter, which always finds room, so
-// the server's answers cannot get stuck behind it.
-func (l *listing) awaitTurn(ctx context.Context) (total int, err error) {
+// many letters there are.
+func (l *listing) awaitTurn(ctx context.Context) (int, error) {
 	for deadline := time.Now().Add(browseWait); time.Now().Before(deadline); {
-		if l.channel, err = l.conn.channel(ctx); err != nil {
-			return 0, err
-		}
-		before, err := l.inspect(ctx)
-		if err != nil || before.Consumers == 0 && before.Messages == 0 {
-			return 0, err
-		}
-		if before.Consumers == 0 {
-			if err := l.turnPage(ctx, 1); err != nil {
-				return 0, err
-			}
-			if after, err := l.inspect(ctx); err != nil || after.Consumers == 1 {
-				return before.Messages, err
-			}
+		total, sure, err := l.count(ctx)
+		if err != nil || sure {
+			return total, err
 		}
 		l.leave(func() { err = l.conn.call(ctx, l.channel.Close) })
 		if err != nil {
@@ -108,8 +99,44 @@ func (l *listing) awaitTurn(ctx context.Context) (total int, err error) {
 			return 0, ctx.Err()
 		}
 	}
-	return 0, fmt.Errorf("%w: another client is reading the queue and hides letters: try again when it has finished", adapters.ErrPartial)
+	return 0, fmt.Errorf("%w: another client is reading the queue and hides letters, or the server is overloaded: try again", adapters.ErrPartial)
 }
+
+// count is one try of awaitTurn. Its page has one letter, which always finds
+// room, so the server's answers cannot get stuck behind it.
+func (l *listing) count(ctx context.Context) (total int, sure bool, err error) {
+	if l.channel, err = l.conn.channel(ctx); err != nil {
+		return 0, false, err
+	}
+	before, err := l.inspect(ctx)
+	if err != nil || before.Consumers > 0 {
+		return 0, false, err
+	}
+	if err := l.turnPage(ctx, 1); err != nil {
+		return 0, false, err
+	}
+	after, err := l.inspect(ctx)
+	if err != nil || after.Consumers != 1 {
+		return 0, false, err
+	}
+	if before.Messages > 0 {
+		return before.Messages, true, nil
+	}
+	// A busy server reports no messages and no consumers for a queue that is slow
+	// to answer. The second report is real, since it counts this listing, but
+	// leaves out a letter that is on its way here.
+	if err := l.conn.call(ctx, func() error { return l.channel.Cancel(l.tag(), false) }); err != nil {
+		return 0, false, err
+	}
+	for raw := range l.page {
+		l.room.Release(weight(len(raw.Body)))
+		l.sighted = true
+	}
+	l.sighted = l.sighted || after.Messages > 0
+	return 0, !l.sighted && !l.channel.IsClosed(), nil
+}
+
+func (l *listing) tag() string { return consumerTag + strconv.Itoa(l.pages) }
 
 func (l *listing) inspect(ctx context.Context) (q amqp.Queue, err error) {
 	err = l.conn.call(ctx, func() (err error) {
@@ -121,9 +148,10 @@ func (l *listing) inspect(ctx context.Context) (q amqp.Queue, err error) {
 
 func (l *listing) turnPage(ctx context.Context, size int) error {
 	l.size = size
+	l.pages++
 	return l.conn.call(ctx, func() (err error) {
 		if err = l.channel.Qos(size, 0, false); err == nil {
-			l.page, err = l.channel.Consume(l.queue, "", false, false, false, false, nil)
+			l.page, err = l.channel.Consume(l.queue, l.tag(), false, false, false, false, nil)
 		}
 		return err
 	})

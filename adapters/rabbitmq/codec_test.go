@@ -60,6 +60,19 @@ type playback struct {
 func (p playback) Read(b []byte) (int, error) { return p.Reader.Read(b) }
 func (playback) Close() error                 { return nil }
 
+func TestNothingIsPublishedWhileTheLibraryTakesInAChannelsClose(t *testing.T) {
+	frames := appendFrame(nil, frameMethod, 1, []byte(channelClose+"reason"))
+	c := playback{Reader: bytes.NewReader(appendFrame(frames, frameMethod, 2, []byte("\x00\x3c\x00\x50ack")))}
+	s := newSocket(c, c, nil)
+	defer s.Close()
+	for _, want := range []bool{false, true} {
+		must(s.Read(make([]byte, minFrame)))
+		if may := s.open.TryRLock(); may != want {
+			t.Fatalf("publishing is allowed: %v, want %v", may, want)
+		}
+	}
+}
+
 func FuzzASocketMovesPropertiesToTheBodyUnchanged(f *testing.F) {
 	f.Add([]byte("\x00\x00"), []byte("body"), uint8(0))
 	f.Add([]byte("0123456789"), []byte{}, uint8(255))

@@ -178,7 +178,7 @@ func checkVersion(server amqp.Table) error {
 	major, _, _ := strings.Cut(version, ".")
 	if n, err := strconv.Atoi(major); err != nil || n < 4 {
 		return fmt.Errorf("the server is version %q, and Ferry needs RabbitMQ 4.0 or later, "+
-			"since on older ones listing dead letters deletes them: upgrade the server", version)
+			"whose queues can keep dead letters without a delivery limit: upgrade the server", version)
 	}
 	return nil
 }

@@ -80,7 +80,7 @@ func (l *lane) aimAtTopic(name string, listed bool) error {
 }
 
 func (l *lane) aimAtQueue(q queue, onward ...queue) {
-	l.queue, l.needs.queues = q.name, append(onward, q)
+	l.queue, l.needs.queues = q.name, slices.Concat(onward, []queue{q})
 }
 
 func (l *lane) routingKey(messageType string) string { return cmp.Or(l.queue, messageType) }

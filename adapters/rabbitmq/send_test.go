@@ -124,6 +124,21 @@ func TestABadMessageFailsNoNeighbour(t *testing.T) {
 	r.expectNothing(s)
 }
 
+func TestABodyLargerThanAnyTheServerTookTravelsAlone(t *testing.T) {
+	var parcels []parcel
+	for _, size := range []int{10, 100, 101, 101, 5, 5} {
+		parcels = append(parcels, parcel{Publishing: amqp.Publishing{Body: make([]byte, size)}})
+	}
+	var lengths []int
+	for len(parcels) > 0 {
+		n := len(nextChunk(parcels, 100))
+		lengths, parcels = append(lengths, n), parcels[n:]
+	}
+	if !slices.Equal(lengths, []int{2, 1, 1, 2}) {
+		t.Errorf("the chunks have %v messages", lengths)
+	}
+}
+
 func TestAnOversizedMessageIsRefusedWithoutAServer(t *testing.T) {
 	r := &rig{T: t, cfg: plainConfig("amqp://"+deadAddress(t), "orders", "billing")}
 	err := try(r.ctx(), r.broker(), sized(16<<20+1, outgoing(adapters.ToTopic, "huge")))
