@@ -42,7 +42,7 @@ func (f *fixture) provisionFails() error {
 
 func TestMutualTLS(t *testing.T) {
 	f := secured(t, "FERRY_TEST_KAFKA_MTLS")
-	f.provisionFails()
+	wantError(t, f.provisionFails(), "broker 127.0.0.1")
 	certs := filepath.Dir(f.cfg.Kafka.TLS.CAFile)
 	f.cfg.Kafka.TLS.CertFile, f.cfg.Kafka.TLS.KeyFile = filepath.Join(certs, "client.pem"), filepath.Join(certs, "client.key")
 	f.roundTrip()
@@ -85,7 +85,7 @@ func TestUnreachableBrokerFailsProvision(t *testing.T) {
 			link := testenv.NewLink(t, f.seeds()[0])
 			disturb(link)
 			f.cfg.Broker = "kafka://" + link.Addr()
-			f.provisionFails()
+			wantError(t, f.provisionFails(), "broker "+link.Addr())
 			if err := try(within(t, 300*time.Millisecond), f.broker(), event("a")); !errors.Is(err, adapters.ErrRefused) {
 				t.Errorf("a send that reached nobody gave %v", err)
 			}

@@ -34,10 +34,14 @@ func TestReadAheadKeepsToTheBuffer(t *testing.T) {
 				f.send(b, out)
 			}
 			c := f.subscribe(b)
+			// A retry's round trip gives the fetcher time to overshoot.
+			f.send(b, retry("clock", time.Second))
+			await(t, "the retry is back", func() bool {
+				return inspect(c, func(*member) bool { return c.members[1].queue.held.messages == 1 })
+			})
 			for received := range total {
-				// Give the fetcher every chance to overshoot.
 				await(t, "the queue has filled", func() bool {
-					return inspect(c, func(m *member) bool { return !m.queue.hungry() || received+m.queue.held.messages == total })
+					return inspect(c, func(m *member) bool { return !m.queue.hungry() || received+m.queue.held.messages >= total })
 				})
 				if got := c.queued(); got.messages > buffer.Messages || got.bytes > int(buffer.Bytes) {
 					t.Fatalf("%+v are queued", got)

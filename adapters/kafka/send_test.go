@@ -261,6 +261,12 @@ func TestPublishRepeatedAfterALostConfirmIsStoredOnce(t *testing.T) {
 	go func() { result <- try(within(t, generous), b, event("repeated")) }()
 	c.await("repeated")
 	link.Cut()
+	box := b.producer.known(f.topic).boxes[0]
+	await(t, "the attempt has failed", func() bool {
+		b.producer.mu.Lock()
+		defer b.producer.mu.Unlock()
+		return box.trouble != nil
+	})
 	link.Heal()
 	must(t, <-result)
 	f.send(b, event("last"))

@@ -141,8 +141,8 @@ func changedFields(path string, was, is reflect.Value) []string {
 	return []string{path}
 }
 
-// noMetrics stands in for sarama's registry, whose meters cost time on every
-// request and start a goroutine that never ends.
+// noMetrics stands in for sarama's registry, whose meters and histograms cost
+// time on every request.
 type noMetrics struct{ metrics.Registry }
 
 func (noMetrics) GetOrRegister(_ string, constructor any) any {
