@@ -42,4 +42,9 @@ type RabbitMQSubscription struct {
 	// SingleActiveConsumer vouches that Queue has x-single-active-consumer, which
 	// strict ordering needs and a client cannot see without declaring the queue.
 	SingleActiveConsumer bool `yaml:"single_active_consumer"`
+
+	// StrictPrefetch is how many messages a strict member holds at most. All of
+	// a group's members must have the same, or a handover can reorder messages,
+	// which is why it follows no other setting. Default: 1,024.
+	StrictPrefetch int `yaml:"strict_prefetch"`
 }

@@ -122,6 +122,14 @@ func checkSettings(cfg config.Config) error {
 			refuse(key+setting, fmt.Sprintf("%s keeps a message unacked for %v, and an ack timeout of %v leaves room for %v: "+
 				"shorten it, or raise consumer_timeout on the server and rabbitmq.ack_timeout with it", what, hold, r.AckTimeout, room))
 		}
+		switch n := s.RabbitMQ.StrictPrefetch; {
+		case n != 0 && !strict:
+			refuse(key+".rabbitmq.strict_prefetch", "is for strict ordering: remove it, and set buffer.messages instead")
+		case n < 0 || n > math.MaxUint16:
+			refuse(key+".rabbitmq.strict_prefetch", "must be from 1 to 65,535")
+		case strict && strictPrefetch(s) < s.Concurrency:
+			refuse(key+".concurrency", fmt.Sprintf("a strict member holds only %d messages: lower it, or raise %s.rabbitmq.strict_prefetch", strictPrefetch(s), key))
+		}
 		switch q := s.RabbitMQ; {
 		case strict && q.Queue != "" && !q.SingleActiveConsumer:
 			refuse(key+".ordering", fmt.Sprintf("strict needs x-single-active-consumer on the existing queue %q, which Ferry cannot see: "+

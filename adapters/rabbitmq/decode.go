@@ -24,9 +24,8 @@ const (
 	// unreadable holds the rest of a table from a value of an unknown type on.
 	unreadable = "amqp-unreadable"
 
-	// spillHeader marks a dead letter whose headers did not fit a frame. In
+	// spillVersion marks a dead letter whose headers did not fit a frame. In
 	// version 1 its body is the packed headers, a line feed, and the real body.
-	spillHeader  = "ferry-spill"
 	spillVersion = "1"
 )
 
@@ -113,7 +112,7 @@ func decode(folded []byte, routingKey string) adapters.Delivery {
 	p := parseProperties(raw)
 	d := adapters.Delivery{Message: message.Message{Type: routingKey, Body: body, Headers: p.headers, Time: p.timestamp}}
 	m := &d.Message
-	if version, _ := m.Headers.Get(spillHeader); string(version) == spillVersion {
+	if version, _ := m.Headers.Get(wire.Spill); string(version) == spillVersion {
 		if packed, rest, ok := bytes.Cut(body, []byte("\n")); ok {
 			m.Headers, m.Body = append(m.Headers, message.Header{Key: packedHeader, Value: packed}), rest
 		}

@@ -57,7 +57,7 @@ func encodeBare(m *message.Message, limit limits) (amqp.Publishing, error) {
 	p := native(m, m.Headers)
 	if fits(&p, limit.frame-countRoom) != nil {
 		spilled := native(m, nil)
-		spilled.Headers[spillHeader] = spillVersion
+		spilled.Headers[wire.Spill] = spillVersion
 		spilled.Body = slices.Concat(wire.Pack(m.Headers).Value, []byte("\n"), m.Body)
 		if len(spilled.Body) <= limit.body && fits(&spilled, limit.frame) == nil {
 			return spilled, nil

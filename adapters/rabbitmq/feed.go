@@ -126,7 +126,7 @@ func (f *feed) learn(last *session) {
 			f.rules.patience = min(2*last.patience, last.recallAge)
 		}
 		src.warnOverflow.Do(func() {
-			src.log.Warn("a prefetch of large messages overflows buffer.bytes, so they are fetched more than once: raise it, or lower buffer.messages",
+			src.log.Warn("a prefetch of large messages overflows buffer.bytes, so they are fetched more than once: raise it, or lower rabbitmq.strict_prefetch",
 				"queue", f.queue, "largest", last.peak, "messages_that_fit", max(last.maxBytes/last.peak, 1))
 		})
 	}

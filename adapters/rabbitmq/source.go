@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,6 +64,9 @@ func (b *Broker) Subscribe(ctx context.Context, subscription string) (adapters.S
 		return nil, fmt.Errorf("subscription %q: %w", subscription, err)
 	}
 	b.unchecked(fmt.Sprintf("that the server's consumer_timeout is at least rabbitmq.ack_timeout, %v", b.cfg.RabbitMQ.AckTimeout))
+	if sub.RabbitMQ.StrictPrefetch != 0 {
+		b.unchecked(fmt.Sprintf("that every member of %s has a rabbitmq.strict_prefetch of %d", sub.Group, sub.RabbitMQ.StrictPrefetch))
+	}
 	return src, nil
 }
 
@@ -77,13 +81,20 @@ func (src *source) newFeeds() (main, replay *feed) {
 		}
 	}
 	messages, bytes := sub.Buffer.Messages, int(sub.Buffer.Bytes)
-	main = &feed{source: src, queue: mainQueue(cfg, sub).name, topics: map[string]string{}, rules: share(messages, bytes-bytes/4)}
-	main.rules.strict = sub.Ordering == config.OrderingStrict
+	prefetch, strict := messages, sub.Ordering == config.OrderingStrict
+	if strict {
+		prefetch = strictPrefetch(sub)
+	}
+	main = &feed{source: src, queue: mainQueue(cfg, sub).name, topics: map[string]string{}, rules: share(prefetch, bytes-bytes/4)}
+	main.rules.strict = strict
 	for _, topic := range sub.Topics {
 		main.topics[exchangeOf(cfg.Topic(topic)).name] = topic
 	}
 	return main, &feed{source: src, queue: replayQueue(sub).name, rules: share(messages/2, bytes/4)}
 }
+
+// strictPrefetch must keep its default in every release: see [intake.fitted].
+func strictPrefetch(sub config.Subscription) int { return cmp.Or(sub.RabbitMQ.StrictPrefetch, 1024) }
 
 func (src *source) start(ctx context.Context, f *feed, first *topology, later topology) error {
 	s, err := f.open(ctx, first)

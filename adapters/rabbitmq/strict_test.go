@@ -11,7 +11,7 @@ import (
 func TestStrictOrderSurvivesChannelsThatCloseWithUnackedMessages(t *testing.T) {
 	r := shared(t)
 	r.strict()
-	r.sub(func(s *config.Subscription) { s.Concurrency, s.Buffer.Messages = 4, 100 })
+	r.sub(func(s *config.Subscription) { s.Concurrency, s.RabbitMQ.StrictPrefetch = 4, 100 })
 	b := r.open()
 	r.publish(b, numbers(0, 300)...)
 	link := r.link()
@@ -34,6 +34,22 @@ func TestStrictOrderSurvivesChannelsThatCloseWithUnackedMessages(t *testing.T) {
 	for _, id := range numbers(11, 300) {
 		r.ack(third, r.expect(third, id)...)
 	}
+}
+
+func TestStrictOrderSurvivesAMemberWithASmallerBuffer(t *testing.T) {
+	r := shared(t)
+	r.strict()
+	b := r.open()
+	r.publish(b, numbers(0, 100)...)
+	first := r.subscribe(b)
+	r.expect(first, numbers(0, 100)...)
+	r.ok(first.Close(r.ctx()))
+
+	r.sub(func(s *config.Subscription) { s.Concurrency, s.Buffer.Messages = 4, 10 })
+	small := r.subscribe(r.open())
+	r.expect(small, numbers(0, 10)...)
+	r.ok(small.Close(r.ctx()))
+	r.expect(r.subscribe(b), numbers(0, 100)...)
 }
 
 func TestAQueueMadeForAnotherOrderingIsRefused(t *testing.T) {

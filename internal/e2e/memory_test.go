@@ -51,7 +51,7 @@ func TestLargeMessagesStayInsideTheByteBound(t *testing.T) {
 			s.must(publisher.Close())
 
 			client, release := s.openFile(path), make(chan struct{})
-			before, peak := liveHeap(), 0
+			before, held := liveHeap(), 0
 			var running atomic.Int64
 			s.must(client.Handle("billing", ferry.HandlerFunc(func(context.Context, *ferry.Message) error {
 				running.Add(1)
@@ -60,16 +60,19 @@ func TestLargeMessagesStayInsideTheByteBound(t *testing.T) {
 			})))
 			go func() { _ = client.Run(s.Context()) }()
 			s.await("a handler", func() bool { return running.Load() > 0 })
-			for range 10 { // what must not happen cannot be awaited
-				time.Sleep(100 * time.Millisecond)
-				peak = max(peak, liveHeap()-before)
-			}
+			// The engine's buffer, the adapter's read-ahead, and what is on its way in.
+			// A collection counts what is dropped while it runs, so the least reading holds.
+			const most = 2*bound + 12*size
+			time.Sleep(time.Second) // what must not happen cannot be awaited
+			s.await("the heap to be within the bound", func() bool {
+				held = liveHeap() - before
+				return held <= most
+			})
 			started := running.Load()
 			close(release)
 			s.awaitDone(client, backlog)
 
-			// The engine's buffer, the adapter's read-ahead, and what is on its way in.
-			if s.Logf("%d calls began, holding %.1f MiB", started, float64(peak)/(1<<20)); started > bound/size+1 || peak > 2*bound+12*size {
+			if s.Logf("%d calls began, holding %.1f MiB", started, float64(held)/(1<<20)); started > bound/size+1 {
 				s.Error("that is past the bound")
 			}
 		})

@@ -25,6 +25,9 @@ const (
 	bodyHeader    = "ferry-body"
 )
 
+// Spill names the header of a bare letter whose packed headers are in its body.
+const Spill = "ferry-spill"
+
 // MaxState caps a copy's state, and Headroom is what a published message must
 // leave free below its broker's limit for its copies to carry that much.
 const (
