@@ -32,16 +32,17 @@ type sweep struct {
 	err      error
 }
 
-// saw ends the sweep when the queue seems empty, or when it has all that was
-// there and only new letters come: a listing does not chase those.
+// saw ends the sweep when the queue seems empty; when letters only come again,
+// as they do if answers take longer than the visibility; or when it has all that
+// was there and only new letters come, which a listing does not chase.
 func (w *sweep) saw(got []*held, err error) {
-	old := false
+	old, known := false, len(w.sent)
 	for _, h := range got {
 		w.sent[h.id] = h.sent
 		old = old || h.sent.Before(w.began)
 	}
 	w.err = cmp.Or(w.err, err)
-	w.over = w.over || len(got) == 0 || !old && len(w.sent) >= w.expected
+	w.over = w.over || len(w.sent) == known || !old && len(w.sent) >= w.expected
 }
 
 // A listing is what the sweeps so far have found.
@@ -93,7 +94,7 @@ func (b *Broker) list(ctx context.Context, p *place, l *listing) error {
 	var giveUp time.Time
 	for {
 		known, last := len(l.letters), !giveUp.IsZero() && time.Now().After(giveUp)
-		if err := b.sweep(ctx, p, &sweep{began: began, expected: expected, sent: l.sent}, l); err != nil {
+		if err := b.sweep(ctx, p, &sweep{began: began, expected: expected, sent: map[string]time.Time{}}, l); err != nil {
 			return err
 		}
 		if l.full() {
@@ -167,6 +168,7 @@ func (b *Broker) sweep(ctx context.Context, p *place, w *sweep, l *listing) erro
 	defer cancel()
 	_ = s.Close(closeCtx) // it fails only for acks
 	<-s.stopped
+	maps.Copy(l.sent, w.sent)
 	if errors.Is(err, errSwept) {
 		return w.err
 	}

@@ -96,6 +96,15 @@ func TestAListingThatFailsSaysSo(t *testing.T) {
 	}
 }
 
+func TestASweepEndsWhenLettersOnlyComeAgain(t *testing.T) {
+	w := &sweep{began: time.Now(), expected: 2, sent: map[string]time.Time{}}
+	for _, over := range []bool{false, true} {
+		if w.saw([]*held{{id: "slow"}}, nil); w.over != over {
+			t.Fatalf("over is %v", w.over)
+		}
+	}
+}
+
 func TestASweepDoesNotChaseNewLetters(t *testing.T) {
 	began := time.Now()
 	w := &sweep{began: began, expected: 2, sent: map[string]time.Time{}}
