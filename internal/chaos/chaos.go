@@ -33,7 +33,7 @@ type Options struct {
 	Seed     uint64
 	Messages int
 	Faults   int
-	Gap      time.Duration // between the starts of two faults
+	Gap      time.Duration // the least between the starts of two faults
 
 	// SharedURL names a running broker to use in place of a private one. It is
 	// never restarted, and keeps the run's topics and queues.

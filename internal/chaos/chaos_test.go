@@ -56,7 +56,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			const messages, faults = 1500, 12
 			r := shortRun(t, Options{
 				Broker: opts.broker, SharedURL: opts.url(t), Seed: opts.seed,
-				Messages: messages, Faults: faults, Gap: 1500 * time.Millisecond,
+				Messages: messages, Faults: faults, Gap: time.Second,
 			})
 			if !r.OK() {
 				t.Error("a promise was broken")

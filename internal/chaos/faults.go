@@ -3,8 +3,10 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -15,30 +17,25 @@ import (
 	"github.com/ferry/ferry/internal/testenv"
 )
 
-// inflict begins a step after each gap, and returns once all are healed.
+// inflict begins the steps in order, at least a gap apart, and returns once all
+// are healed.
 func (r *rig) inflict(ctx context.Context, steps []step, pace *pacer) error {
 	g, ctx := errgroup.WithContext(ctx)
 	latest := map[string]chan struct{}{}
 	for i, s := range steps {
-		before, over := latest[s.subject()], make(chan struct{})
+		if err := r.aim(ctx, s, latest[s.subject()]); err != nil {
+			return cmp.Or(g.Wait(), err)
+		}
+		pace.faultBegan()
+		over := make(chan struct{})
 		latest[s.subject()] = over
 		g.Go(func() error {
-			defer close(over)
-			if err := sleep(ctx, time.Duration(i+1)*r.Gap); err != nil {
-				return err
-			}
-			if before != nil {
-				<-before
-			}
-			if err := r.aim(ctx, s); err != nil {
-				return err
-			}
-			pace.faultBegan()
-			f := &check.Fault{Kind: string(s.kind), From: now()}
+			f := &check.Fault{Kind: string(s.kind), From: now(), StoreOnly: s.subject() == database || s.subject() == databaseLinks}
 			if err := r.strike(ctx, s, f); err != nil {
 				return fmt.Errorf("fault %d, %s: %w", i+1, s.kind, err)
 			}
 			f.To = now()
+			close(over)
 			r.log.Printf("fault %d of %d: %s for %s", i+1, len(steps),
 				strings.Join(strings.Fields(f.Kind+" "+f.Process+f.Member+" "+f.Note), " "), time.Duration(f.To-f.From).Round(time.Millisecond))
 			return r.journal.add(check.Event{Fault: f})
@@ -47,19 +44,37 @@ func (r *rig) inflict(ctx context.Context, steps []step, pace *pacer) error {
 	return g.Wait()
 }
 
-// aim waits a little for a handler to be running where s will strike.
-func (r *rig) aim(ctx context.Context, s step) error {
-	for deadline := time.Now().Add(min(r.Gap, 2*time.Second)); time.Now().Before(deadline); {
-		for place, m := range r.members {
-			if (s.place == everyone || s.place == place || s.kind == join) && m.busy() {
-				return context.Cause(ctx)
-			}
-		}
-		if err := sleep(ctx, 20*time.Millisecond); err != nil {
-			return err
+// aim waits for the moment to begin s: after the gap and the step before it on its
+// subject, and if it can be had, while a handler is running where s will strike.
+func (r *rig) aim(ctx context.Context, s step, before <-chan struct{}) error {
+	if err := sleep(ctx, r.Gap); err != nil {
+		return err
+	}
+	if before != nil {
+		select {
+		case <-before:
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
-	return nil
+	// A hasty step lands even in an outage. The others would be wasted there.
+	if !s.hasty {
+		awaitHandler(ctx, r.members, 10*r.Gap)
+	}
+	targets := r.members
+	if s.place != everyone && s.kind != join {
+		targets = targets[s.place:][:1]
+	}
+	awaitHandler(ctx, targets, r.Gap/2)
+	return context.Cause(ctx)
+}
+
+func awaitHandler(ctx context.Context, among []*member, limit time.Duration) {
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline) && !slices.ContainsFunc(among, (*member).busy); {
+		if sleep(ctx, 30*time.Millisecond) != nil {
+			return
+		}
+	}
 }
 
 // strike does a step and heals it, and says in f whom it struck.
@@ -121,7 +136,7 @@ func (r *rig) breakLinks(ctx context.Context, s step, f *check.Fault) error {
 	}
 	for _, l := range struck {
 		chosen := l.broker
-		if s.kind == cutDatabase || s.kind == stallDatabase {
+		if f.StoreOnly {
 			chosen = []*testenv.Link{l.database}
 		}
 		for _, link := range chosen {

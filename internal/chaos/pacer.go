@@ -11,12 +11,14 @@ import (
 // A pacer spreads the messages over the faults. It goes by the faults that are
 // yet to begin, so a slow restart cannot leave the last ones without traffic.
 type pacer struct {
-	total float64
-	gap   time.Duration
+	total  float64
+	faults int
+	start  time.Time
 
 	mu       sync.Mutex
-	waiting  int       // faults yet to begin
-	latest   time.Time // when one last began
+	gap      time.Duration // the mean so far
+	waiting  int           // faults yet to begin
+	latest   time.Time     // when one last began
 	released float64
 	asked    time.Time
 }
@@ -26,13 +28,14 @@ const tail = 2
 
 func newPacer(messages, faults int, gap time.Duration) *pacer {
 	start := time.Now()
-	return &pacer{total: float64(messages), gap: gap, waiting: faults, latest: start, asked: start}
+	return &pacer{total: float64(messages), faults: faults, start: start, gap: gap, waiting: faults, latest: start, asked: start}
 }
 
 func (p *pacer) faultBegan() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiting, p.latest = p.waiting-1, time.Now()
+	p.gap = time.Since(p.start) / time.Duration(p.faults-p.waiting)
 }
 
 // due returns how many messages should have been published by now.

@@ -44,6 +44,7 @@ type step struct {
 	place int           // the member that it strikes, or everyone
 	delay time.Duration // how long it lasts, or until a restart
 	pick  int           // chooses among a kind's variants
+	hasty bool          // it does not wait for the group to be at work
 }
 
 // schedule deals n faults from shuffled decks, so that each kind comes up in
@@ -69,7 +70,7 @@ func schedule(seed uint64, n int, ownBroker bool) []step {
 			random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
 		}
 		at := random.IntN(taken)
-		s := step{kind: deck[i%len(deck)], place: order[at], pick: random.IntN(1 << 20)}
+		s := step{kind: deck[i%len(deck)], place: order[at], pick: random.IntN(1 << 20), hasty: random.IntN(4) == 0}
 		brief, long := between(300*time.Millisecond, 3*time.Second), between(longestLease+time.Second, 2*longestLease)
 		switch s.kind {
 		case join:
@@ -95,6 +96,11 @@ func schedule(seed uint64, n int, ownBroker bool) []step {
 	return steps
 }
 
+const (
+	database      = "database"
+	databaseLinks = "database links"
+)
+
 // subject names what a step works on. Steps with one subject take turns, and the
 // others overlap.
 func (s step) subject() string {
@@ -102,11 +108,11 @@ func (s step) subject() string {
 	case cutBroker, stallBroker:
 		return "broker links"
 	case cutDatabase, stallDatabase:
-		return "database links"
+		return databaseLinks
 	case killBroker, restartBroker:
 		return "broker"
 	case killDatabase, restartDatabase:
-		return "database"
+		return database
 	default:
 		return memberName(s.place)
 	}

@@ -58,7 +58,7 @@ func TestTrafficOutlastsALateFault(t *testing.T) {
 		}
 		before := pass(5 * time.Second)
 		p.faultBegan()
-		if during, after := pass(time.Second), pass(time.Second); before >= during || during >= after || after != 10_000 {
+		if during, after := pass(time.Second), pass(2*time.Second); before >= during || during >= after || after != 10_000 {
 			t.Errorf("%d were due before the last fault, then %d and %d", before, during, after)
 		}
 	})

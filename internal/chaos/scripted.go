@@ -102,7 +102,7 @@ func newItem(seed uint64, seq, total int) item {
 	random := rand.New(rand.NewPCG(seed, uint64(seq)+1))
 	it := item{topic: []string{strictName, keyedName}[random.IntN(2)], seq: seq, script: newScript(random), echo: -1}
 	keys := min(max(total/100, 16), 256)
-	if random.IntN(10) == 0 {
+	if random.IntN(20) == 0 {
 		keys = 8 // busy keys, whose messages queue behind each other
 	}
 	it.key = "k" + strconv.Itoa(random.IntN(keys))

@@ -52,13 +52,13 @@ func (c *checker) attempts(s *story) {
 // takes a fault on r's process while r had the row.
 func (c *checker) unrecorded(s *story, r, next *run) bool {
 	until := next.At
-	if i := slices.IndexFunc(s.rows, func(row *Row) bool { return row.At > r.At }); i >= 0 && s.rows[i].At <= until {
-		if s.rows[i].State == recordOf[r.outcome] {
+	if row := s.rowAfter(r); row != nil && row.At <= until {
+		if row.State == recordOf[r.outcome] {
 			return false
 		}
-		until = s.rows[i].At
+		until = row.At
 	}
-	if f := c.faultOn(r, until); f != nil {
+	if f := c.faultOn(r, until, true); f != nil {
 		c.report.excuse(Unrecorded, f)
 	} else {
 		c.flag(OverTried, s, "%s ended as %q with no record and no fault, and %s followed", r, r.outcome, next)
@@ -86,8 +86,8 @@ func (c *checker) unticketed(s *story, i int) {
 		if repeats && !strict && c.plan.isLast(earlier) {
 			excuse = DeadAgain
 		}
-		if fault == nil && u.attempt <= t.attempt && earlier.end != never {
-			fault = c.faultOn(earlier, min(earlier.end.Add(c.plan.Margin), r.At))
+		if row := s.rowAfter(earlier); fault == nil && u.attempt <= t.attempt && row != nil {
+			fault = c.faultOn(earlier, min(row.At.Add(c.plan.Margin), r.At), false)
 		}
 	}
 	switch {
@@ -104,10 +104,10 @@ func (c *checker) unticketed(s *story, i int) {
 
 // faultOn returns the fault that last began to trouble r's process, between the
 // start of r and until, or nil.
-func (c *checker) faultOn(r *run, until Time) (found *Fault) {
+func (c *checker) faultOn(r *run, until Time, storeToo bool) (found *Fault) {
 	for _, f := range c.faults {
 		near := f.From <= until && r.At <= f.To.Add(c.plan.Margin)
-		if near && !f.Orderly && f.strikes(r.Begin) && (found == nil || f.From > found.From) {
+		if near && !f.Orderly && (storeToo || !f.StoreOnly) && f.strikes(r.Begin) && (found == nil || f.From > found.From) {
 			found = f
 		}
 	}

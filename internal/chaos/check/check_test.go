@@ -183,15 +183,16 @@ var broken = map[Kind]map[string]func(*draft){
 			d.run("a", 1, 200, Succeeded)
 		},
 		"a dead strict message again, in a fault": func(d *draft) { d.fault(0, 1000); d.run("R", 3, 900, Failed) },
-		"two at once":                     func(d *draft) { d.send("a", "a2"); d.run("a", 1, 10, Succeeded); d.run("a2", 1, 12, Succeeded) },
-		"a rerun with no fault":           func(d *draft) { rerun(d) },
-		"a rerun, another process struck": func(d *draft) { rerun(d); d.fault(112, 200).Process = "p2" },
-		"a rerun, another member struck":  func(d *draft) { rerun(d); d.fault(112, 200).Member = "m2" },
-		"a rerun long after a fault":      func(d *draft) { rerun(d); d.fault(0, 59) },
-		"a rerun, a fault after release":  func(d *draft) { rerun(d); d.fault(117, 200) },
-		"a rerun after a leave":           func(d *draft) { rerun(d); d.fault(112, 200).Orderly = true },
-		"dead again with no fault":        func(d *draft) { d.run("y2", 1, 900, Permanent) },
-		"dead again, a fault long after":  func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(76, 800) },
+		"two at once":                       func(d *draft) { d.send("a", "a2"); d.run("a", 1, 10, Succeeded); d.run("a2", 1, 12, Succeeded) },
+		"a rerun with no fault":             func(d *draft) { rerun(d) },
+		"a rerun, another process struck":   func(d *draft) { rerun(d); d.fault(112, 200).Process = "p2" },
+		"a rerun, another member struck":    func(d *draft) { rerun(d); d.fault(112, 200).Member = "m2" },
+		"a rerun long after a fault":        func(d *draft) { rerun(d); d.fault(0, 59) },
+		"a rerun, a fault after release":    func(d *draft) { rerun(d); d.fault(117, 200) },
+		"a rerun after a leave":             func(d *draft) { rerun(d); d.fault(112, 200).Orderly = true },
+		"dead again with no fault":          func(d *draft) { d.run("y2", 1, 900, Permanent) },
+		"dead again, a fault long after":    func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(77, 800) },
+		"dead again, only the store struck": func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(20, 800).StoreOnly = true },
 	},
 	UnderTried: {
 		"dead with attempts left": func(d *draft) { d.send("a"); d.run("a", 1, 10, Failed); d.letter("a") },
@@ -238,7 +239,7 @@ func TestARerunThatAFaultExplainsIsCountedApart(t *testing.T) {
 	}{
 		"cancelled":                 {Unrecorded, func(d *draft) { rerun(d); d.fault(112, 200).Member = "m1" }},
 		"cancelled just after one":  {Unrecorded, func(d *draft) { rerun(d); d.fault(0, 60) }},
-		"a dead message read again": {DeadAgain, func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(75, 800) }},
+		"a dead message read again": {DeadAgain, func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(76, 800) }},
 		"killed in the handler": {Unrecorded, func(d *draft) {
 			d.send("a")
 			d.unrecorded("a", 1, 10, "")

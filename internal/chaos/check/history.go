@@ -161,8 +161,12 @@ type Fault struct {
 	Member  string `json:"member,omitempty"`
 
 	// Orderly marks a join or a leave, which excuses nothing.
-	Orderly bool   `json:"orderly,omitempty"`
-	Note    string `json:"note,omitempty"`
+	Orderly bool `json:"orderly,omitempty"`
+
+	// StoreOnly marks a fault of the database or its links, which loses no ack.
+	StoreOnly bool `json:"store_only,omitempty"`
+
+	Note string `json:"note,omitempty"`
 }
 
 func (f *Fault) strikes(b *Begin) bool {

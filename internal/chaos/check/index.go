@@ -114,6 +114,16 @@ func (s *story) doneAt() Time {
 	return never
 }
 
+// rowAfter returns the change that ended r's hold on its row, or nil.
+func (s *story) rowAfter(r *run) *Row {
+	for _, row := range s.rows {
+		if row.At > r.At {
+			return row
+		}
+	}
+	return nil
+}
+
 // completedAt is when the message was done, or when the attempt ended that
 // earned it its dead letter.
 func (s *story) completedAt(plan *Plan) Time {

@@ -36,9 +36,9 @@ func run() error {
 	flag.Uint64Var(&opts.Seed, "seed", 0, "fixes the messages and the faults (default: a new one)")
 	flag.IntVar(&opts.Messages, "messages", 0, fmt.Sprintf("distinct messages (default %d, and %d on sqs)", longRun["kafka"], longRun["sqs"]))
 	flag.IntVar(&opts.Faults, "faults", 56, "faults; each 14 have every kind")
-	flag.DurationVar(&opts.Gap, "gap", 5*time.Second, "from the start of one fault to the next")
+	flag.DurationVar(&opts.Gap, "gap", 2500*time.Millisecond, "the least time from the start of one fault to the next")
 	flag.BoolVar(&opts.NoStore, "no-store", false, "run with store: none, which must fail")
-	limit := flag.Duration("timeout", 0, "ends a broker's run (default: twice the schedule, and 10m)")
+	limit := flag.Duration("timeout", 30*time.Minute, "ends a broker's run as a failure")
 	keep := flag.Bool("keep", false, "keep the history and the logs of a run that passes, too")
 	kept := flag.String("check", "", "only judge the history in this `directory`")
 	flag.Parse()
@@ -50,9 +50,6 @@ func run() error {
 	}
 	if opts.Seed == 0 {
 		opts.Seed = 1 + rand.Uint64N(1_000_000)
-	}
-	if *limit == 0 {
-		*limit = 2*time.Duration(opts.Faults)*opts.Gap + 10*time.Minute
 	}
 
 	var runs []chaos.Options
