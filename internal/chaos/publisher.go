@@ -31,12 +31,16 @@ type publisher struct {
 	next   int               // the first message not yet looked at
 	queues map[string][]item // by key; none is empty
 	copies map[int]int       // sent so far, by message
+
+	// window is the most keys in a round. It shrinks after a failure, or a slow
+	// broker would time out on the same large round for ever.
+	window int
 }
 
 func (scripted) publish(ctx context.Context, r *rig, pace *pacer) error {
 	g, ctx := errgroup.WithContext(ctx)
 	for _, topic := range []string{strictName, keyedName} {
-		p := &publisher{rig: r, topic: topic, queues: map[string][]item{}, copies: map[int]int{}}
+		p := &publisher{rig: r, topic: topic, window: maxKeys, queues: map[string][]item{}, copies: map[int]int{}}
 		g.Go(func() error { return p.run(ctx, pace) })
 	}
 	return g.Wait()
@@ -80,7 +84,7 @@ func (p *publisher) admit(due int) {
 	}
 }
 
-// round publishes the first message of every key, and records the results.
+// round publishes the first message of each key in the window, and records the results.
 func (p *publisher) round(ctx context.Context) (confirmed int, failure, err error) {
 	if len(p.queues) == 0 {
 		return 0, nil, nil
@@ -88,6 +92,9 @@ func (p *publisher) round(ctx context.Context) (confirmed int, failure, err erro
 	var batch []*ferry.Message
 	var events []check.Event
 	for key, queue := range p.queues {
+		if len(batch) == p.window {
+			break
+		}
 		it := queue[0]
 		p.copies[it.seq]++
 		m := it.message(p.copies[it.seq])
@@ -101,7 +108,10 @@ func (p *publisher) round(ctx context.Context) (confirmed int, failure, err erro
 	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
 	defer cancel()
 	failure = p.client.Publish(ctx, batch...)
-	if failure != nil {
+	if failure == nil {
+		p.window = min(2*p.window, maxKeys)
+	} else {
+		p.window = max(p.window/4, 10)
 		p.clientLog.Warn("a publish failed", "error", failure)
 	}
 	results := &producer.Error{Results: make([]error, len(batch))}

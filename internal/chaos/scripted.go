@@ -35,6 +35,8 @@ const (
 	copyHeader   = "copy"
 	scriptHeader = "script"
 
+	maxKeys = 256 // of a topic
+
 	// attemptTimeout outlasts every fault, so that only the script fails an attempt.
 	attemptTimeout = 2 * time.Minute
 )
@@ -101,7 +103,7 @@ type item struct {
 func newItem(seed uint64, seq, total int) item {
 	random := rand.New(rand.NewPCG(seed, uint64(seq)+1))
 	it := item{topic: []string{strictName, keyedName}[random.IntN(2)], seq: seq, script: newScript(random), echo: -1}
-	keys := min(max(total/100, 16), 256)
+	keys := min(max(total/100, 16), maxKeys)
 	if random.IntN(20) == 0 {
 		keys = 8 // busy keys, whose messages queue behind each other
 	}

@@ -182,6 +182,13 @@ var broken = map[Kind]map[string]func(*draft){
 			d.run("a", 1, 10, Failed)
 			d.run("a", 1, 200, Succeeded)
 		},
+		"again, though its duplicate failed first": func(d *draft) {
+			d.fault(0, 1000)
+			d.send("a", "a2")
+			d.run("a2", 1, 10, Failed)
+			d.run("a", 1, 20, Failed)
+			d.run("a", 1, 200, Succeeded)
+		},
 		"a dead strict message again, in a fault": func(d *draft) { d.fault(0, 1000); d.run("R", 3, 900, Failed) },
 		"two at once":                       func(d *draft) { d.send("a", "a2"); d.run("a", 1, 10, Succeeded); d.run("a2", 1, 12, Succeeded) },
 		"a rerun with no fault":             func(d *draft) { rerun(d) },
@@ -195,8 +202,9 @@ var broken = map[Kind]map[string]func(*draft){
 		"dead again, only the store struck": func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(20, 800).StoreOnly = true },
 	},
 	UnderTried: {
-		"dead with attempts left": func(d *draft) { d.send("a"); d.run("a", 1, 10, Failed); d.letter("a") },
-		"dead unrun":              func(d *draft) { d.send("a"); d.letter("a") },
+		"dead with attempts left":          func(d *draft) { d.send("a"); d.run("a", 1, 10, Failed); d.letter("a") },
+		"dead for its duplicate's failure": func(d *draft) { d.send("y3"); d.letter("y3") },
+		"dead unrun":                       func(d *draft) { d.send("a"); d.letter("a") },
 	},
 	Altered: {
 		"at the handler": func(d *draft) { d.send("a"); d.run("a", 1, 10, Succeeded).Digest = "other" },
