@@ -48,18 +48,10 @@ elasticmq_start() {
 	sqs_front elasticmq "$elasticmq_port" "$sqs_port"
 }
 
-# moto fixes SNS messages at 256 KiB, where AWS lets a topic raise that to 1 MiB.
-# The proxy enforces each topic's own limit.
-moto_main='
-import logging, moto.server, moto.sns.models
-moto.sns.models.MAXIMUM_MESSAGE_LENGTH = 1 << 20
-logging.getLogger("werkzeug").setLevel(logging.WARNING)
-moto.server.main()'
-
 moto_start() {
 	from_conda "$moto_home" "moto=$moto_version" python=3.12
 	spawn sqs/moto "$moto_port" env -i AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true \
-		"$moto_home/bin/python" -c "$moto_main" -H 127.0.0.1 -p "$moto_port"
+		"$moto_home/bin/python" "$parts/moto_main.py" -H 127.0.0.1 -p "$moto_port"
 	sqs_front moto "$moto_port" "$sqs_fanout_port"
 }
 
