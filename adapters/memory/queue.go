@@ -28,6 +28,12 @@ func (l *list) push(n *node) {
 	l.tail = n
 }
 
+func (l *list) pushFront(n *node) {
+	if n.next, l.head = l.head, n; n.next == nil {
+		l.tail = n
+	}
+}
+
 func (l *list) pop() *node {
 	n := l.head
 	if n != nil {

@@ -163,12 +163,12 @@ func (s *source) Close(context.Context) error {
 	return nil
 }
 
-// leave gives back what is held, oldest first. It may be repeated.
+// leave puts what is held back at the front, in order. It may be repeated.
 func (s *source) leave() {
 	s.lease.Lose()
-	for _, tag := range slices.Sorted(maps.Keys(s.held)) {
+	for _, tag := range slices.Backward(slices.Sorted(maps.Keys(s.held))) {
 		n := s.held[tag]
-		n.queue.again.push(n)
+		n.queue.again.pushFront(n)
 	}
 	clear(s.held)
 	s.group.wake()
