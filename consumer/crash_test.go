@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/message"
@@ -40,6 +41,12 @@ func supervise(r *rig) (restarts int) {
 func TestMessageThatKillsTheProcessIsDeadLetteredAlone(t *testing.T) {
 	for _, ordering := range []config.Ordering{config.OrderingKey, config.OrderingStrict} {
 		withRig(t, setup{Subscription: sub{Ordering: ordering}}, func(r *rig) {
+			r.failSends(func(out *adapters.Outgoing) error {
+				if out.Route == adapters.ToGroup {
+					r.Error("a killer was copied, and each crash before its ack would copy it again")
+				}
+				return nil
+			})
 			r.publish("killer/k")
 			r.publish(series("m%[1]d/%[1]d", 200)...)
 			if restarts := supervise(r); restarts != 5 {

@@ -20,6 +20,8 @@ type link struct {
 	dead    *atomic.Bool
 	sendErr func(*adapters.Outgoing) error
 
+	anonymous atomic.Bool
+
 	mu      sync.Mutex
 	sources []*source
 }
@@ -149,6 +151,9 @@ func (s *source) lend(batch []adapters.Delivery, lease *adapters.Lease) {
 		if lease == s.lease {
 			s.out[s.tag], s.sizes[s.tag] = batch[i].Receipt, batch[i].Size()
 			s.bytes += batch[i].Size()
+		}
+		if s.link.anonymous.Load() { // as RabbitMQ, which has no positions
+			batch[i].Message.Origin.Offset, batch[i].First = 0, true
 		}
 		batch[i].Receipt = adapters.Receipt{Lease: lease, Tag: s.tag}
 	}

@@ -177,3 +177,39 @@ func TestLostMessageIsCancelledUnchargedAndItsKeyStaysTaken(t *testing.T) {
 		r.wantRuns("", "a#1 a#1")
 	})
 }
+
+func TestFailureThatMeetsALostLeaseIsNotChargedAndMakesNoCopy(t *testing.T) {
+	for name, lostAt := range map[string]time.Duration{"after the timeout": 2 * time.Second, "while it is recorded": 4 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, setup{Subscription: sub{Timeout: time.Second}}, func(r *rig) {
+				r.publish("a")
+				m := r.start(func(context.Context, *message.Message) error {
+					time.Sleep(3 * time.Second)
+					return errBoom
+				})
+				m.store.latency.Store(int64(2 * time.Second))
+				r.failSends(func(*adapters.Outgoing) error {
+					r.Error("a message that was lost was copied too")
+					return nil
+				})
+				pass(lostAt)
+				m.link.each(func(s *source) { _ = s.Close(r.Context()) })
+				pass(time.Minute)
+				if charged := m.Stats("billing").Retried > 0; charged != (lostAt > 3*time.Second) {
+					r.Errorf("charged: %t", charged)
+				}
+			})
+		})
+	}
+}
+
+func TestFirstDeliveryIsNotTakenForOneThatLooksTheSame(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Ordering: config.OrderingStrict, Retry: retries(1)}}, func(r *rig) {
+		r.start(first(1, fail)).link.anonymous.Store(true)
+		for range 2 {
+			r.send(message.Message{ID: "a", Time: r.began})
+			pass(time.Minute)
+		}
+		r.wantRuns("", "a#1 a#1")
+	})
+}

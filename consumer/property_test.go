@@ -43,13 +43,13 @@ type event struct {
 	audited   bool
 }
 
-// A world drives two members through random outcomes, duplicates and faults.
+// A world drives a group through random outcomes, duplicates and faults.
 type world struct {
 	*rig
 	random  *rand.Rand
 	sub     sub
 	gentle  bool // no fault loses an ack or an outcome
-	members [2]*member
+	members []*member
 
 	deaths atomic.Int64 // kills, and outages that can leave a claim unfinished
 
@@ -62,15 +62,18 @@ func TestPromisesHoldThroughRandomOutcomesAndFaults(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
+			members := 1 + random.IntN(2)
 			s := sub{
 				Ordering:    []config.Ordering{config.OrderingNone, config.OrderingKey, config.OrderingStrict}[seed%3],
 				Concurrency: 1 + random.IntN(6), Buffer: config.Buffer{Messages: worldBuffer},
 				Retry: retries(worldAttempts, worldDelay), Drain: time.Second,
 			}
-			withRig(t, setup{Subscription: s}, func(r *rig) {
+			withRig(t, setup{Subscription: s, exclusive: members > 1}, func(r *rig) {
 				r.cfg.Idempotency.Lease = 5 * time.Second
 				w := &world{rig: r, random: random, sub: s, gentle: seed%2 == 0, events: map[string]*event{}, order: map[string][]*event{}}
-				w.members = [2]*member{w.join(), w.join()}
+				for range members {
+					w.members = append(w.members, w.join())
+				}
 				for range 120 {
 					w.step()
 					pass(time.Duration(random.IntN(400)) * time.Millisecond)

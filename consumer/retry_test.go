@@ -85,17 +85,19 @@ func TestRetryThatArrivesEarlyGoesRoundAgainUncharged(t *testing.T) {
 }
 
 func TestMessagesThatAreNotDueCannotStarveIntake(t *testing.T) {
-	withRig(t, setup{Subscription: sub{Concurrency: 2, Buffer: config.Buffer{Messages: 4}, Retry: retries(2, 4*time.Second)}}, func(r *rig) {
+	withRig(t, setup{Subscription: sub{Concurrency: 2, Buffer: config.Buffer{Messages: 4}, Retry: retries(2, 900*time.Millisecond)}}, func(r *rig) {
 		copied := map[string]bool{}
 		r.failSends(func(out *adapters.Outgoing) error {
 			if !copied[out.Message.ID] {
 				copied[out.Message.ID], out.Delay = true, 0 // it comes straight back
+			} else if out.Route == adapters.ToGroup && out.Delay < time.Second {
+				r.Errorf("a hop of %s could spin on a broker whose shortest step is a second", out.Delay)
 			}
 			return nil
 		})
 		m := r.start(only("bad", fail))
 		r.publish(series("bad%d", 50)...)
-		pass(time.Second)
+		pass(100 * time.Millisecond)
 		r.publish("good")
 		pass(0)
 		r.wantRuns("good", "good#1")

@@ -30,6 +30,7 @@ var errBoom = errors.New("boom")
 // any test that leaves a goroutine behind.
 type rig struct {
 	*testing.T
+	setup  setup
 	cfg    config.Config
 	broker *memory.Broker
 	store  idempotency.Store
@@ -50,13 +51,18 @@ type attempt struct {
 type setup struct {
 	config.Subscription
 	noStore bool
+
+	// By default the broker hands out a strict key's messages together, as a
+	// partition does, and so suits one member at a time. With exclusive set it
+	// hands out one at a time, and suits any number.
+	exclusive bool
 }
 
 func withRig(t *testing.T, s setup, test func(*rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s.Topics = []string{"orders"}
-		r := &rig{T: t, began: time.Now(), done: map[string]time.Time{}, cfg: config.Config{
+		r := &rig{T: t, setup: s, began: time.Now(), done: map[string]time.Time{}, cfg: config.Config{
 			Broker:        "memory://",
 			Idempotency:   config.Idempotency{Store: "none"},
 			Topics:        map[string]config.Topic{"orders": {Name: "prod.orders", Ordered: s.Ordering == config.OrderingStrict}},
@@ -66,11 +72,20 @@ func withRig(t *testing.T, s setup, test func(*rig)) {
 			r.cfg.Idempotency.Store, r.store = "memory://", memorystore.New()
 		}
 		var err error
-		r.broker, err = memory.New(r.cfg, memory.Options{})
+		r.broker, err = memory.New(r.brokerConfig(), memory.Options{})
 		r.must(err)
 		r.must(r.broker.Provision(t.Context()))
 		test(r)
 	})
+}
+
+func (r *rig) brokerConfig() config.Config {
+	cfg, billing := r.cfg, r.cfg.Subscriptions["billing"]
+	if !r.setup.exclusive {
+		billing.Ordering = config.OrderingKey
+		cfg.Subscriptions = map[string]config.Subscription{"billing": billing, "audit": cfg.Subscriptions["audit"]}
+	}
+	return cfg
 }
 
 func (r *rig) must(err error) {
@@ -198,7 +213,7 @@ func (r *rig) start(h message.HandlerFunc, opts ...consumer.HandleOption) *membe
 }
 
 func (r *rig) newMember() *member {
-	broker, err := memory.New(r.cfg, memory.Options{Share: r.broker})
+	broker, err := memory.New(r.brokerConfig(), memory.Options{Share: r.broker})
 	r.must(err)
 	m := new(member)
 	m.link = &link{Broker: broker, dead: &m.dead, sendErr: func(out *adapters.Outgoing) error {

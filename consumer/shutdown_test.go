@@ -118,3 +118,19 @@ func TestComposingByHandCannotDropWhatTheConfigAsksFor(t *testing.T) {
 		r.wantError(err, "FERRY_POLICY is set")
 	})
 }
+
+func TestNothingStartsOnceAStopHasBegun(t *testing.T) {
+	for _, noStore := range []bool{true, false} {
+		withRig(t, setup{Subscription: sub{Concurrency: 2}, noStore: noStore}, func(r *rig) {
+			r.publish("running/k", "behind/k")
+			m := r.start(taking(10 * time.Second))
+			m.store.latency.Store(int64(time.Second))
+			if !noStore {
+				r.publish("claiming")
+			}
+			pass(time.Millisecond)
+			r.must(m.stop())
+			r.wantRuns("", "running#1")
+		})
+	}
+}
