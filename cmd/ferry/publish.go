@@ -165,7 +165,7 @@ func describe(batch []line, failed *producer.Error) error {
 			fmt.Fprintf(&b, "lines %d to %d: %v\n", batch[first].number, batch[i].number, err)
 		}
 	}
-	return fmt.Errorf("%sany other line up to %d was published, and none after it was sent", b.String(), batch[len(batch)-1].number)
+	return fmt.Errorf("%sstopped after line %d; up to there, only the lines named above failed", b.String(), batch[len(batch)-1].number)
 }
 
 func count(n int, noun string) string {
