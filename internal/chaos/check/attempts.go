@@ -86,7 +86,9 @@ func (c *checker) unticketed(s *story, i int) {
 		if repeats && !strict && c.plan.isLast(earlier) {
 			excuse = DeadAgain
 		}
-		if row := s.rowAfter(earlier); fault == nil && u.attempt <= t.attempt && row != nil {
+		// A retry copy is acked after its own attempt. A strict message is one
+		// delivery throughout, which only a fault at its latest run can bring back.
+		if row := s.rowAfter(earlier); row != nil && (strict || fault == nil && u.attempt <= t.attempt) {
 			fault = c.faultOn(earlier, min(row.At.Add(c.plan.Margin), r.At), false)
 		}
 	}

@@ -189,7 +189,8 @@ var broken = map[Kind]map[string]func(*draft){
 			d.run("a", 1, 20, Failed)
 			d.run("a", 1, 200, Succeeded)
 		},
-		"a dead strict message again, in a fault": func(d *draft) { d.fault(0, 1000); d.run("R", 3, 900, Failed) },
+		"a strict message again, a fault before its last run": func(d *draft) { d.fault(12, 20); strictAgain(d) },
+		"a dead strict message again, in a fault":             func(d *draft) { d.fault(0, 1000); d.run("R", 3, 900, Failed) },
 		"two at once":                       func(d *draft) { d.send("a", "a2"); d.run("a", 1, 10, Succeeded); d.run("a2", 1, 12, Succeeded) },
 		"a rerun with no fault":             func(d *draft) { rerun(d) },
 		"a rerun, another process struck":   func(d *draft) { rerun(d); d.fault(112, 200).Process = "p2" },
@@ -222,6 +223,13 @@ func rerun(d *draft) {
 	d.run("a", 1, 900, Succeeded)
 }
 
+// strictAgain has the dead message R start afresh, once its duplicate has failed.
+func strictAgain(d *draft) {
+	d.send("R2")
+	d.run("R2", 1, 500, Failed)
+	d.run("R", 1, 900, Failed)
+}
+
 func TestEachViolationIsCaughtAsItsOwnKind(t *testing.T) {
 	for _, kind := range kinds {
 		if len(broken[kind]) == 0 {
@@ -245,9 +253,10 @@ func TestARerunThatAFaultExplainsIsCountedApart(t *testing.T) {
 		want  Excuse
 		write func(*draft)
 	}{
-		"cancelled":                 {Unrecorded, func(d *draft) { rerun(d); d.fault(112, 200).Member = "m1" }},
-		"cancelled just after one":  {Unrecorded, func(d *draft) { rerun(d); d.fault(0, 60) }},
-		"a dead message read again": {DeadAgain, func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(76, 800) }},
+		"cancelled":                   {Unrecorded, func(d *draft) { rerun(d); d.fault(112, 200).Member = "m1" }},
+		"cancelled just after one":    {Unrecorded, func(d *draft) { rerun(d); d.fault(0, 60) }},
+		"a dead message read again":   {DeadAgain, func(d *draft) { d.run("y2", 1, 900, Permanent); d.fault(76, 800) }},
+		"a strict message's only ack": {Overwritten, func(d *draft) { d.fault(330, 340); strictAgain(d) }},
 		"killed in the handler": {Unrecorded, func(d *draft) {
 			d.send("a")
 			d.unrecorded("a", 1, 10, "")
