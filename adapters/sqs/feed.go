@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -155,7 +156,28 @@ func (s *source) receive(ctx context.Context, in input, p poll) ([]*held, []stri
 			lanes[i] = groupID(d.Message.Key)
 		}
 	}
+	if in.fifo() && len(got) > 0 && now.Sub(p.began) > p.visibility/2 {
+		if err := s.reclaim(in.place, got, p.visibility); err != nil {
+			return nil, nil, err
+		}
+	}
 	return got, lanes, nil
+}
+
+// reclaim renews what a slow poll brought, before any of it is delivered. The
+// poll may have waited for messages, or its answer may have been held up until
+// another member took them and moved on, and nothing else tells the two apart.
+// After a failure they are left to become visible, which keeps their order.
+func (s *source) reclaim(p *place, got []*held, visibility time.Duration) error {
+	began := time.Now()
+	for i, err := range s.runTask(p, renew, got, slices.Repeat([]time.Duration{visibility}, len(got))) {
+		if err != nil {
+			return fmt.Errorf("%s: renewing what a slow poll brought: %w", p, err)
+		}
+		got[i].expires = time.Time{} // the poll's own estimate
+		got[i].hide(began, visibility)
+	}
+	return nil
 }
 
 // polled takes the outcome of a poll.

@@ -165,6 +165,43 @@ func TestARefusedDeleteBringsBackItsWholeLane(t *testing.T) {
 	r.wantBodies(r.take(s, 3), "A1", "A2", "A3")
 }
 
+func TestAnAnswerThatOutlastsItsVisibilityDeliversNothing(t *testing.T) {
+	r := plain(t).ordered()
+	b := r.provisioned()
+	queue := r.url(inbox(b))
+	send := func(body string) {
+		must(r.sqs.SendMessage(r.Context(), &sqs.SendMessageInput{
+			QueueUrl: queue, MessageBody: &body, MessageGroupId: new("A"), MessageDeduplicationId: &body,
+		}))(t)
+	}
+	s := r.subscribe(b, "billing")
+	r.awaitPolls()
+	r.link.StallReplies()
+	send("A1")
+	r.awaitDepth(inbox(b), 0, 1)
+
+	// Another member gets it once it is visible again, and finishes it.
+	rival := must(r.sqs.ReceiveMessage(r.Context(), &sqs.ReceiveMessageInput{QueueUrl: queue, WaitTimeSeconds: 20}))(t)
+	if len(rival.Messages) != 1 {
+		t.Fatal("the message did not become visible")
+	}
+	must(r.sqs.DeleteMessage(r.Context(), &sqs.DeleteMessageInput{QueueUrl: queue, ReceiptHandle: rival.Messages[0].ReceiptHandle}))(t)
+	r.link.Heal()
+	send("A2")
+	r.wantBodies(r.take(s, 1), "A2")
+}
+
+func TestAMessageThatEndsALongWaitIsDeliveredFromThatPoll(t *testing.T) {
+	r := plain(t).ordered()
+	b := r.provisioned()
+	s := r.subscribe(b, "billing")
+	r.awaitPolls()
+	r.none(s, briefVisibility)
+	r.send(b, order("A", "A1"))
+	r.wantBodies(r.take(s, 1), "A1")
+	r.ok(s.Health())
+}
+
 func TestReplaysOfOneKeyShareALeaseUnderStrict(t *testing.T) {
 	r := plain(t).ordered()
 	b := r.provisioned()
