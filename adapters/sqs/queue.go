@@ -35,7 +35,7 @@ func (b *Broker) findQueue(ctx context.Context, p *place) (*location, error) {
 	at, err := b.describeQueue(ctx, p)
 	if isMissing(err) && b.mayChange(p) {
 		if err = b.createQueue(ctx, p, topic); err == nil {
-			at, err = b.describeQueue(ctx, p)
+			at, err = b.describeNewQueue(ctx, p)
 		}
 	}
 	switch {
@@ -47,6 +47,17 @@ func (b *Broker) findQueue(ctx context.Context, p *place) (*location, error) {
 		return nil, b.unsubscribed(p)
 	}
 	return at, b.link(ctx, p, at, topic)
+}
+
+// describeNewQueue allows for AWS, where a queue cannot be used for a second or
+// more after it is made.
+func (b *Broker) describeNewQueue(ctx context.Context, p *place) (*location, error) {
+	for giveUp := time.Now().Add(b.timing.call); ; {
+		at, err := b.describeQueue(ctx, p)
+		if !isMissing(err) || time.Now().After(giveUp) || !sleep(ctx, time.Second) {
+			return at, err
+		}
+	}
 }
 
 func (b *Broker) describeQueue(ctx context.Context, p *place) (*location, error) {

@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -62,6 +63,33 @@ func TestManyProcessesProvisionAtOnce(t *testing.T) {
 		}
 		all.Wait()
 	})
+}
+
+// A laggard denies each new queue for a second, as AWS may.
+type laggard struct {
+	next  aws.HTTPClient
+	until atomic.Pointer[time.Time]
+}
+
+func (l *laggard) Do(req *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(req.Header.Get("X-Amz-Target"), ".CreateQueue") {
+		defer func() { l.until.Store(new(time.Now().Add(time.Second))) }()
+	} else if until := l.until.Load(); until != nil && time.Now().Before(*until) {
+		w := httptest.NewRecorder()
+		w.WriteHeader(http.StatusBadRequest)
+		fmt.Fprint(w, `{"__type":"com.amazonaws.sqs#QueueDoesNotExist","message":"The specified queue does not exist."}`)
+		return w.Result(), nil
+	}
+	return l.next.Do(req)
+}
+
+func TestProvisionWaitsForANewQueueToBeUsable(t *testing.T) {
+	r := plain(t)
+	r.cfg.Subscriptions = nil
+	b := r.broker()
+	b.configure = func(c *aws.Config) { c.HTTPClient = &laggard{next: c.HTTPClient} }
+	r.ok(b.Provision(r.Context()))
+	r.send(b, order("", "first"))
 }
 
 func TestVerifyRefusesASubscriptionThatIsMissingOrNotRaw(t *testing.T) {
