@@ -108,7 +108,7 @@ func checkSubscriptions(cfg config.Config, a address) error {
 			!slices.ContainsFunc(s.Topics, func(topic string) bool { return cfg.Topic(topic).SQS.Queue != "" })
 		switch {
 		case s.SQS.Envelope == "":
-		case s.SQS.Envelope != envelopeSNS:
+		case !strings.EqualFold(s.SQS.Envelope, envelopeSNS):
 			refuse("sqs.envelope", "the only envelope is sns")
 		case raw:
 			refuse("sqs.envelope", "Ferry's own SNS subscriptions deliver without an envelope: remove this, or name an existing queue in sqs.queue")

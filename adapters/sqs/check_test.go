@@ -91,3 +91,11 @@ func TestVersion1Names(t *testing.T) {
 		}
 	}
 }
+
+func TestTheEnvelopeIsNamedInAnyCase(t *testing.T) {
+	s := config.Subscription{SQS: config.SQSSubscription{Queue: "q", Envelope: "SNS"}}
+	b := must(New(offline(nowhere, nil, reading(s)), Options{}))(t)
+	if err := b.Check(); err != nil || !billing(b).inputs[0].envelope {
+		t.Errorf("got %v, and unwrapping is %v", err, billing(b).inputs[0].envelope)
+	}
+}

@@ -163,7 +163,7 @@ func (l *layout) addGroup(name string) error {
 		p, err := l.addInput(g, topic)
 		problems = append(problems, err)
 		if p != nil {
-			g.inputs = append(g.inputs, input{place: p, logical: topic, envelope: s.SQS.Envelope == envelopeSNS && p.topic == nil})
+			g.inputs = append(g.inputs, input{place: p, logical: topic, envelope: strings.EqualFold(s.SQS.Envelope, envelopeSNS) && p.topic == nil})
 		}
 	}
 	return errors.Join(problems...)
