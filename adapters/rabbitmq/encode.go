@@ -24,6 +24,10 @@ const (
 // maxTable keeps a table short enough for other clients to read.
 const maxTable = 1024
 
+// directReplyTo, as the reply-to property, makes the server refuse a message
+// from a channel that awaits no reply. In the table it means nothing.
+const directReplyTo = "amq.rabbitmq.reply-to"
+
 // limits are the most bytes that a header frame and a body may hold.
 type limits struct{ frame, body int }
 
@@ -93,7 +97,7 @@ func native(m *message.Message, headers message.Headers) amqp.Publishing {
 		case wire.Reserved(h.Key):
 		case counts[h.Key] > 1 || !plainName(h.Key) || len(p.Headers) >= maxTable:
 			packed = append(packed, h)
-		case property != nil && len(h.Value) <= maxShortString && wire.IsText(h.Value):
+		case property != nil && len(h.Value) <= maxShortString && wire.IsText(h.Value) && string(h.Value) != directReplyTo:
 			*property = string(h.Value)
 		case h.Value == nil:
 			p.Headers[h.Key] = nil

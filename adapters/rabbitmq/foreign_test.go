@@ -223,3 +223,13 @@ func TestTheFullestHeadersLeaveRoomForStateAndForTheServers(t *testing.T) {
 	s := r.subscribe(b)
 	r.roundTrip(b, s, r.expect(s, "original")[0].Message)
 }
+
+func TestAHeaderThatNamesDirectReplyToCanBeCopied(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	s := r.subscribe(b)
+	r.publishForeign(r.exchange, "order.placed", amqp.Publishing{Headers: amqp.Table{"reply-to": "amq.rabbitmq.reply-to"}, Body: []byte("body")})
+	m := r.receive(s, 1)[0].Message
+	sameHeaders(t, m.Headers, headers("reply-to", "amq.rabbitmq.reply-to"))
+	r.roundTrip(b, s, m)
+}
