@@ -71,7 +71,6 @@ func TestNoOldTagGoesOutAfterAReconnect(t *testing.T) {
 		func() {
 			link.Cut()
 			r.await("ill health", func() bool { return s.Health() != nil })
-			time.Sleep(2 * quiet)
 			link.Heal()
 		},
 	} {
@@ -86,6 +85,30 @@ func TestNoOldTagGoesOutAfterAReconnect(t *testing.T) {
 	r.await("health", func() bool { return s.Health() == nil })
 	r.ok(s.Close(r.ctx()))
 	r.awaitReady(r.queue, 2)
+}
+
+func TestConsumingAndPublishingResumeAfterALongCut(t *testing.T) {
+	r := shared(t)
+	link := r.link()
+	b := r.open()
+	s := r.subscribe(b)
+	r.publish(b, "held")
+	lease := r.expect(s, "held")[0].Receipt.Lease
+
+	link.Cut()
+	r.await("the lease to be lost", lease.Lost)
+	// Longer than the server waits for a heartbeat, and than the backoff takes to
+	// reach its ceiling. A failing send lets the publisher's backoff grow too.
+	for end := time.Now().Add(5 * b.cfg.RabbitMQ.Heartbeat / 2); time.Now().Before(end); time.Sleep(quiet) {
+		if try(r.ctx(), b, outgoing(adapters.ToDeadLetters, "cut off")) == nil || s.Health() == nil {
+			t.Fatal("want sends to fail and health to be bad while the link is cut")
+		}
+	}
+	link.Heal()
+	r.expect(s, "held")
+	r.await("health", func() bool { return s.Health() == nil })
+	r.publish(b, "after")
+	r.expect(s, "after")
 }
 
 func TestASilentLinkIsGivenUp(t *testing.T) {
@@ -188,6 +211,28 @@ func TestAPausedMemberLeavesNewMessagesToTheOthers(t *testing.T) {
 	})
 	r.publish(b, numbers(0, 10)...)
 	r.expect(r.subscribe(b), numbers(0, 10)...)
+}
+
+// The server knows a consumer by its tag, which a resumed one uses again.
+func TestAnAckFromBeforeAPauseSettlesNothingFromAfterIt(t *testing.T) {
+	r := shared(t)
+	b := r.open()
+	s := r.subscribe(b)
+	r.publish(b, "a", "b")
+	before := r.expect(s, "a", "b")
+	src, session := s.(*source), sessionOf(s, before[0])
+	s.Pause(true)
+	r.await("the consumer to be cancelled", func() bool {
+		src.mu.Lock()
+		defer src.mu.Unlock()
+		return !session.consuming
+	})
+	s.Pause(false)
+	r.publish(b, "c", "d")
+	r.expect(s, "c", "d")
+	r.ack(s, before...)
+	r.ok(s.Close(r.ctx()))
+	r.expect(r.subscribe(b), "c", "d")
 }
 
 func TestLargeMessagesStayInsideTheByteBoundAndInOrder(t *testing.T) {
