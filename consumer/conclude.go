@@ -41,7 +41,11 @@ func (s *subscription) finishClaim(j *job, e ending) ending {
 	case failed:
 		outcome, progress = idempotency.Failed, j.state.Encode(wire.MaxState)
 	}
-	lost, err := j.claim.Finish(s.settling, outcome, progress)
+	var wait time.Duration
+	if e != succeeded && j.state != nil {
+		wait = max(time.Until(j.state.Due), 0)
+	}
+	lost, err := j.claim.Finish(s.settling, outcome, progress, wait)
 	j.claim = nil
 	switch {
 	case lost:

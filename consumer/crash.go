@@ -2,7 +2,9 @@ package consumer
 
 import (
 	"context"
+	"errors"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -31,9 +33,10 @@ func (s *subscription) chargeCrash(j *job) {
 type gate struct {
 	shares *semaphore.Weighted
 
-	// patience is how long a suspect holds others up before it lets them go on
-	// for as long again. Only a handler that ignores its timeout uses it up.
-	patience time.Duration
+	// patience is how long a suspect holds others up. Then every suspect lets them
+	// go on for as long again. Only a handler that ignores its timeout uses it up.
+	patience  time.Duration
+	restUntil atomic.Pointer[time.Time]
 }
 
 const allShares = math.MaxInt64
@@ -42,19 +45,45 @@ func newGate(patience time.Duration) *gate {
 	return &gate{shares: semaphore.NewWeighted(allShares), patience: patience}
 }
 
-func (g *gate) enter(ctx context.Context, j *job) bool {
+// enterGate waits for j's share, and gives up if j is withdrawn.
+func (s *subscription) enterGate(j *job) bool {
+	if !j.suspect && s.gate.shares.TryAcquire(1) {
+		j.share = 1
+		return true
+	}
+	ctx, cancel := context.WithCancel(s.admitting)
+	defer cancel()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.withdrawn(j) {
+		return false
+	}
+	j.atGate = cancel
+	s.mu.Unlock()
+	entered := s.gate.wait(ctx, j)
+	s.mu.Lock()
+	j.atGate = nil
+	return entered
+}
+
+func (g *gate) wait(ctx context.Context, j *job) bool {
 	share := int64(1)
 	if j.suspect {
+		if until := g.restUntil.Load(); until != nil && time.Now().Before(*until) {
+			return false
+		}
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, g.patience)
 		defer cancel()
 		share = allShares
 	}
-	if g.shares.Acquire(ctx, share) != nil {
-		return false
+	switch err := g.shares.Acquire(ctx, share); {
+	case err == nil:
+		j.share = share
+	case errors.Is(err, context.DeadlineExceeded) && j.suspect:
+		g.restUntil.Store(new(time.Now().Add(g.patience)))
 	}
-	j.share = share
-	return true
+	return j.share > 0
 }
 
 // leave does nothing for a job that did not enter, even on a nil gate.

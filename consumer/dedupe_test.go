@@ -64,15 +64,35 @@ func TestDeadMessageRunsWhenItIsPublishedAgain(t *testing.T) {
 	}
 }
 
-func TestDeadMessageRunsWhenItIsReadAgain(t *testing.T) {
-	withRig(t, setup{Subscription: sub{Retry: retries(1)}}, func(r *rig) {
-		m := r.start(first(1, fail))
-		r.publish("a")
-		pass(0)
-		m.revoke(0) // its ack is lost, which is all that a rewind is
-		pass(time.Minute)
-		r.wantRuns("", "a#1 a#1")
-	})
+func TestDeadMessageRunsAfterARewindButNotAfterALostAck(t *testing.T) {
+	for name, tt := range map[string]struct {
+		before func(*member)
+		want   string
+	}{
+		"lost ack":            {(*member).kill, "a#1"},
+		"rewind after a stop": {func(m *member) { _ = m.stop() }, "a#1 a#1"},
+		"rewind after a kill": {func(m *member) { pass(30 * time.Second); m.kill() }, "a#1 a#1"},
+		"lost ack, stop later": {func(m *member) {
+			m.link.each(func(s *source) { _ = s.Close(context.Background()) })
+			pass(time.Minute)
+			_ = m.stop()
+		}, "a#1"},
+		"last commit has failed": {func(m *member) { m.link.each(func(s *source) { s.closeErr = errDown }); _ = m.stop() }, "a#1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, setup{Subscription: sub{Retry: retries(1)}}, func(r *rig) {
+				m := r.start(fail)
+				m.link.dropAcks.Store(true) // so it comes again from the same place
+				r.publish("a")
+				pass(0)
+				tt.before(m)
+				r.start(succeed)
+				pass(time.Minute)
+				r.wantRuns("", tt.want)
+				r.onlyLetter()
+			})
+		})
+	}
 }
 
 func TestMessageWhoseDeadLetterIsPendingDoesNotRunAtItsNextOwner(t *testing.T) {
@@ -270,5 +290,37 @@ func TestFilteredMessageIsAckedWithoutAClaim(t *testing.T) {
 		if got := m.Stats("billing"); got != (consumer.Stats{Done: 1, Filtered: 1}) || m.store.claimCalls.Load() != 1 {
 			r.Errorf("stats: %+v", got)
 		}
+	})
+}
+
+func TestDisplacedOwnerDoesNotDeadLetterAKeyThatIsDone(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Retry: retries(1), Buffer: config.Buffer{Messages: 1}, Concurrency: 1}}, func(r *rig) {
+		r.publish("a")
+		old := r.start(func(context.Context, *message.Message) error {
+			time.Sleep(time.Second)
+			return errBoom
+		})
+		old.store.down.Store(true)
+		r.start(succeed)
+		r.publish("a")
+		pass(time.Minute)
+		old.store.down.Store(false)
+		pass(time.Minute)
+		if got := old.Stats("billing"); got != (consumer.Stats{Duplicates: 1}) {
+			r.Errorf("the displaced owner counted %+v", got)
+		}
+	})
+}
+
+func TestKeyFunctionThatHangsShowsInHealth(t *testing.T) {
+	withRig(t, setup{}, func(r *rig) {
+		m := r.start(succeed, consumer.WithKey(func(*message.Message) string {
+			time.Sleep(time.Hour)
+			return "k"
+		}))
+		r.publish("a")
+		pass(time.Minute)
+		r.wantError(m.Health(), "ignoring their timeout")
+		pass(time.Hour)
 	})
 }

@@ -20,7 +20,7 @@ type link struct {
 	dead    *atomic.Bool
 	sendErr func(*adapters.Outgoing) error
 
-	anonymous atomic.Bool
+	anonymous, dropAcks atomic.Bool
 
 	mu      sync.Mutex
 	sources []*source
@@ -99,7 +99,7 @@ func (s *source) leave(commit bool) {
 }
 
 func (s *source) commit() {
-	if s.inner != nil && !s.link.dead.Load() {
+	if s.inner != nil && !s.link.dead.Load() && !s.link.dropAcks.Load() {
 		_ = s.inner.Ack(context.Background(), s.acked)
 	}
 	s.acked = nil
@@ -201,6 +201,8 @@ type storeLink struct {
 	dead   *atomic.Bool
 	onDone func(idempotency.Row)
 
+	afterClaim func(idempotency.Claim) error
+
 	down       atomic.Bool // calls fail and do nothing
 	deaf       atomic.Bool // calls take effect, and then fail
 	noRenewals atomic.Bool
@@ -221,7 +223,11 @@ func (s *storeLink) call(f func() error) error {
 
 func (s *storeLink) Claim(ctx context.Context, batch []idempotency.Claim) error {
 	s.claimCalls.Add(1)
-	return s.call(func() error { return s.Store.Claim(ctx, batch) })
+	err := s.call(func() error { return s.Store.Claim(ctx, batch) })
+	if err == nil && s.afterClaim != nil {
+		err = s.afterClaim(batch[0])
+	}
+	return err
 }
 
 func (s *storeLink) Renew(ctx context.Context, owner int64, lease time.Duration) error {

@@ -29,9 +29,6 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 		out.Route, out.Delay = adapters.ToGroup, max(time.Until(j.state.Due), minDelay)
 	}
 	err := s.send(out, j.state)
-	if err == nil && dead {
-		defer s.markStored(j) // after the ack, which need not wait for the store
-	}
 	switch {
 	case err != nil && s.logLimit.Allow():
 		s.log.Error("a copy could not be stored; its message stays with the broker",
@@ -48,6 +45,7 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 	case err == nil:
 		if dead {
 			s.handler.counts.deadLettered.Add(1)
+			s.noteBurial(j)
 		}
 		s.ack(j)
 	case !dead && errors.Is(err, adapters.ErrTooLarge):

@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -11,6 +12,7 @@ import (
 	"github.com/ferry/ferry/internal/keys"
 	"github.com/ferry/ferry/internal/route"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/retry"
 )
 
@@ -72,7 +74,7 @@ func (s *subscription) newJob(d *adapters.Delivery) *job {
 		j.topic = s.consumer.cfg.Topics[j.msg.Topic].Name
 		return j
 	}
-	j.state, j.copied = revive(state), true
+	j.state, j.copied = revive(state, d.Message.Origin), true
 	j.topic = s.consumer.cfg.Topics[s.cfg.Topics[0]].Name
 	if keys.Storable(state.Topic) {
 		j.topic = state.Topic
@@ -85,12 +87,12 @@ func (s *subscription) newJob(d *adapters.Delivery) *job {
 }
 
 // revive makes a state that came in a header fit to act on.
-func revive(state *wire.State) *wire.State {
+func revive(state *wire.State, from message.Origin) *wire.State {
 	if state.Reason != "" {
 		// A dead letter that was moved back is a replay. Its new id is derived,
 		// so that a redelivery of it finds its own progress.
 		return &wire.State{
-			ID:    uuid.NewSHA1(uuid.Nil, []byte(state.ID+state.Last().Time.String())).String(),
+			ID:    uuid.NewSHA1(uuid.Nil, fmt.Append(nil, state.ID, from)).String(),
 			Group: state.Group, Topic: state.Topic, Origin: state.Origin, Time: state.Time,
 			Key: state.Key, Replays: state.Replays + 1,
 		}

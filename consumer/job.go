@@ -34,16 +34,25 @@ type job struct {
 	entry   lanes.Entry[*job]
 	index   int // in subscription.jobs
 	budget  *budget
-	active  bool        // a goroutine has it, and will move it on
-	timer   *time.Timer // set while it is parked
-	call    call        // set while it is in its handler
-	copyErr error       // why its copy is not stored yet
+	active  bool               // a goroutine has it, and will move it on
+	timer   *time.Timer        // set while it is parked
+	call    call               // set while it is in its handler
+	atGate  context.CancelFunc // set while it waits there
+	copyErr error              // why its copy is not stored yet
 }
 
 // A call is a handler at work.
 type call struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+}
+
+// endCall is called with subscription.mu held.
+func (j *job) endCall() {
+	if j.call.cancel != nil {
+		j.call.cancel()
+		j.call = call{}
+	}
 }
 
 // ripe reports whether the next thing to do with j is to run it.

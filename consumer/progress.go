@@ -1,9 +1,6 @@
 package consumer
 
 import (
-	"time"
-
-	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -17,7 +14,7 @@ func (s *subscription) adopt(j *job, saved *wire.State) {
 		return
 	}
 	if j.state == nil || saved.Attempts > j.state.Attempts {
-		j.state, saved.Stored = saved, false
+		j.state, saved.Settled = saved, false
 	}
 }
 
@@ -32,27 +29,7 @@ func (s *subscription) owns(j *job, saved *wire.State) bool {
 	case saved.Origin != j.msg.Origin || !saved.Time.Equal(j.msg.Time):
 		return false
 	}
-	return !saved.Stored
-}
-
-// markStored notes in j's row that its dead letter is confirmed, so that it runs
-// again if it is read again, as after a rewind. It must not if it kills the
-// process, or if its successors may have completed: then, and if this fails, it
-// is only dead-lettered again.
-func (s *subscription) markStored(j *job) {
-	if s.keeper == nil || j.attempt.Key == "" || j.state.Reason == wire.Crashed || s.cfg.Ordering == config.OrderingStrict {
-		return
-	}
-	claim, _ := s.keeper.Claim(s.settling, s.rowOf(j), false)
-	if claim == nil {
-		return
-	}
-	outcome, progress := idempotency.Released, []byte(nil)
-	if saved := wire.ParseState(claim.Progress); saved != nil && saved.ID == j.state.ID && claim.Crashes == 0 {
-		saved.Stored = true
-		outcome, progress = idempotency.Failed, saved.Encode(wire.MaxState)
-	}
-	_, _ = claim.Finish(s.settling, outcome, progress)
+	return !saved.Settled
 }
 
 func (s *subscription) rowOf(j *job) idempotency.Row {
@@ -69,13 +46,9 @@ func (s *subscription) inheritCrashes(j *job, saved *wire.State) {
 	state.Crashes = max(state.Crashes, min(saved.Crashes, maxCrashes-1))
 	due := saved.Due
 	if saved.Reason != "" {
-		due = saved.Last().Time.Add(ackMargin)
+		due = saved.Last().Time.Add(ackMargin) // or it could kill before the other's ack is committed
 	}
 	if due.After(state.Due) {
 		state.Due = due
 	}
 }
-
-// ackMargin is time enough for the ack of a crashed message to be committed,
-// before its duplicate gets to kill the process.
-const ackMargin = 10 * time.Second

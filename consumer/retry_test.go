@@ -298,11 +298,13 @@ func TestDeadLetterThatIsMovedBackStartsAfreshInItsGroupAlone(t *testing.T) {
 		pass(time.Minute)
 		for d, err := range r.broker.DeadLetters(r.Context(), "billing") {
 			r.must(err)
-			r.sendRaw(adapters.Outgoing{Message: d.Message, State: d.State, Route: adapters.ToGroup, Subscription: "billing"})
+			for range 2 {
+				r.sendRaw(adapters.Outgoing{Message: d.Message, State: d.State, Route: adapters.ToGroup, Subscription: "billing"})
+				pass(time.Minute)
+			}
 		}
-		pass(time.Minute)
-		r.wantRuns("", "a#1 a#2 a#1 a#2")
-		if l := r.letters(); len(l) != 2 || l[1].Replays != 1 || l[1].IdempotencyKey != "a" || l[1].Message.Origin != l[0].Message.Origin {
+		r.wantRuns("", "a#1 a#2 a#1 a#2 a#1 a#2")
+		if l := r.letters(); len(l) != 3 || l[1].Replays != 1 || l[1].IdempotencyKey != "a" || l[1].Message.Origin != l[0].Message.Origin {
 			r.Errorf("letters: %+v", l)
 		}
 	})

@@ -120,6 +120,8 @@ func (s *subscription) sweep() {
 		switch {
 		case !j.active && s.withdrawn(j):
 			s.giveBack(j)
+		case j.atGate != nil && s.withdrawn(j):
+			j.atGate()
 		case j.call.cancel != nil && (s.drained || j.forfeit()):
 			j.call.cancel()
 		}

@@ -51,6 +51,7 @@ type subscription struct {
 	due        budget // what may run now, and what is being settled
 	notDue     budget
 	settled    settlement
+	burials    []burial
 	drained    bool // the drain time is over
 	unrecorded int  // successes that a shutdown kept from the store
 }
@@ -99,6 +100,7 @@ func (s *subscription) run(ctx context.Context, stop context.CancelFunc) error {
 	quit := make(chan struct{})
 	loops.Go(func() { s.settleLoop(acking, quit) })
 	loops.Go(func() { s.sweepLoop(quit) })
+	loops.Go(func() { s.burialLoop(acking, quit) })
 
 	intakeErr := unlessEnded(ctx, s.intake(ctx))
 	stop()
@@ -107,9 +109,18 @@ func (s *subscription) run(ctx context.Context, stop context.CancelFunc) error {
 	close(quit)
 	defer time.AfterFunc(flushGrace, stopAcking).Stop()
 	loops.Wait()
-	closing, cancel := context.WithTimeout(detached, closeTimeout)
+	return errors.Join(intakeErr, drainErr, s.close(detached))
+}
+
+func (s *subscription) close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
-	return errors.Join(intakeErr, drainErr, source.Close(closing))
+	burials := s.takeBurials(0)
+	if err := s.source.Close(ctx); err != nil {
+		return err
+	}
+	s.markSettled(ctx, burials)
+	return nil
 }
 
 func unlessEnded(ctx context.Context, err error) error {

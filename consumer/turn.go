@@ -50,10 +50,7 @@ func (s *subscription) endTurn(j *job, e ending) *job {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if j.call.cancel != nil {
-		j.call.cancel()
-		j.call = call{}
-	}
+	j.endCall()
 	if quick {
 		s.finish(j, e)
 	} else {
@@ -67,26 +64,24 @@ func (s *subscription) endTurn(j *job, e ending) *job {
 }
 
 func (s *subscription) turn(j *job) ending {
-	if !j.ripe() {
-		return deferred
+	if s.keeper != nil && !s.enterGate(j) {
+		return crowded
 	}
 	if j.attempt.Key == "" {
 		if e, ok := s.identify(j); !ok {
 			return e
 		}
 	}
-	if s.keeper != nil {
+	if s.keeper != nil && j.attempt.Key != "" {
 		if e, ok := s.claim(j); !ok {
 			return e
 		}
 	}
-
-	ctx, cancel := context.WithTimeout(running.With(s.settling, &j.attempt), s.cfg.Timeout)
-	s.mu.Lock()
-	j.call = call{ctx, cancel}
-	barred := s.withdrawn(j) || j.forfeit()
-	s.mu.Unlock()
-	if barred {
+	if !j.ripe() {
+		return deferred
+	}
+	ctx, ok := s.beginCall(j)
+	if !ok {
 		return interrupted
 	}
 	// The handler gets a copy, so that it cannot change what a retry will carry.
@@ -105,16 +100,31 @@ func (s *subscription) turn(j *job) ending {
 	return succeeded
 }
 
+// beginCall readies j for the user's code, and reports whether that may start.
+func (s *subscription) beginCall(j *job) (context.Context, bool) {
+	ctx, cancel := context.WithTimeout(running.With(s.settling, &j.attempt), s.cfg.Timeout)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j.call = call{ctx, cancel}
+	return ctx, !s.withdrawn(j) && !j.forfeit()
+}
+
 // identify finds j's idempotency key, and reports whether j may go on.
 func (s *subscription) identify(j *job) (ending, bool) {
 	var key string
 	var missing error
 	switch rule := s.cfg.Idempotency.Key; {
 	case s.handler.key != nil:
+		if _, ok := s.beginCall(j); !ok {
+			return interrupted, false
+		}
 		m := j.msg
 		if f := s.protect(j, func() error { key = s.handler.key(&m); return nil }); f != nil {
 			return s.judge(j, f), false
 		}
+		s.mu.Lock()
+		j.endCall()
+		s.mu.Unlock()
 		missing = errNoKeyFromFunc
 	case len(rule) > 0:
 		key, missing = keys.FromRule(rule, &j.msg)
@@ -141,14 +151,8 @@ var (
 	errNoKeyFromFunc = errors.New("the key function returned none")
 )
 
-// claim passes the gate and takes j's row, and reports whether j may run.
+// claim takes j's row, and reports whether j may run.
 func (s *subscription) claim(j *job) (ending, bool) {
-	if !s.gate.enter(s.admitting, j) {
-		return crowded, false
-	}
-	if j.attempt.Key == "" {
-		return 0, true
-	}
 	var status idempotency.Status
 	switch j.claim, status = s.keeper.Claim(s.settling, s.rowOf(j), j.suspect); status {
 	case idempotency.Duplicate:
@@ -164,9 +168,7 @@ func (s *subscription) claim(j *job) (ending, bool) {
 	case j.claim.CrashesAlone > 0 && (j.state == nil || j.state.Reason == ""):
 		s.chargeCrash(j)
 		return failed, false
-	case !j.ripe():
-		return deferred, false
-	case !j.suspect && (j.claim.Crashes >= suspectAfter || j.state != nil && j.state.Crashes > 0):
+	case j.ripe() && !j.suspect && (j.claim.Crashes >= suspectAfter || j.state != nil && j.state.Crashes > 0):
 		j.suspect = true
 		return interrupted, false
 	}

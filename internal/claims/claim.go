@@ -41,14 +41,14 @@ func (k *Keeper) reserve(row idempotency.Row, alone bool) *Claim {
 	if _, taken := k.inHand[row]; taken || k.term == nil || !k.term.live() {
 		return nil
 	}
-	k.inHand[row] = struct{}{}
 	k.seq++
-	return &Claim{keeper: k, term: k.term, Claim: idempotency.Claim{
+	k.inHand[row] = idempotency.Claim{
 		Row:       row,
 		Token:     idempotency.Token{Owner: k.term.owner, Seq: k.seq},
 		Alone:     alone,
 		Retention: k.settings.Retention,
-	}}
+	}
+	return &Claim{Claim: k.inHand[row], keeper: k, term: k.term}
 }
 
 func (k *Keeper) free(row idempotency.Row) {
@@ -58,8 +58,8 @@ func (k *Keeper) free(row idempotency.Row) {
 }
 
 // void ends a claim whose outcome is unknown. Left alone, it might hold the row
-// against every other process for as long as this one lives. Repeating it first
-// puts the token in the row, so that the failed call cannot land afterwards.
+// against every other process for as long as this one lives. Claiming again first
+// puts a later token in the row, so that the failed call cannot land afterwards.
 func (k *Keeper) void(c *Claim) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -67,7 +67,8 @@ func (k *Keeper) void(c *Claim) {
 		return
 	}
 	// The handler will not run, so a crash from here on is not its doing.
-	c.Alone = false
+	k.seq++
+	c.Token.Seq, c.Alone = k.seq, false
 	k.background.Go(func() {
 		// Busy may be the failed call itself, which has not committed yet.
 		for range voidTries {
@@ -80,7 +81,7 @@ func (k *Keeper) void(c *Claim) {
 			case <-k.ctx.Done():
 			}
 		}
-		_, _ = c.Finish(k.ctx, idempotency.Released, nil) // fails only at Close
+		_, _ = c.Finish(k.ctx, idempotency.Released, nil, 0) // fails only at Close
 	})
 }
 
@@ -89,11 +90,12 @@ const voidTries = 20
 // Live reports whether the claim's lease is certainly still running.
 func (c *Claim) Live() bool { return c.term.live() }
 
-// Finish ends the claim, trying until the store answers or ctx ends. It reports
-// whether another owner had taken the row.
-func (c *Claim) Finish(ctx context.Context, outcome idempotency.Outcome, progress []byte) (lost bool, err error) {
+// Finish ends the claim, trying until the store answers or ctx ends. The row's
+// retention begins after wait, so that it outlasts a retry's delay. Finish
+// reports whether another owner had taken the row.
+func (c *Claim) Finish(ctx context.Context, outcome idempotency.Outcome, progress []byte, wait time.Duration) (lost bool, err error) {
 	answer, err := persist(ctx, c.keeper.results, idempotency.Result{
-		Row: c.Row, Token: c.Token, Outcome: outcome, Progress: progress, Retention: c.Retention,
+		Row: c.Row, Token: c.Token, Outcome: outcome, Progress: progress, Retention: wait + c.Retention,
 	})
 	if err != nil {
 		return false, err // the call may be in flight, so the row stays in hand

@@ -38,7 +38,7 @@ type Keeper struct {
 	mu      sync.Mutex
 	term    *term
 	seq     int64
-	inHand  map[idempotency.Row]struct{} // from the start of a claim to its certain end
+	inHand  map[idempotency.Row]idempotency.Claim // from the start of a claim to its certain end
 	trouble [operations]error
 }
 
@@ -59,7 +59,7 @@ const (
 // Start begins to keep a lease, and returns after the first try for one.
 // onLapse is called, and must not block, each time that a lease runs out.
 func Start(ctx context.Context, store idempotency.Store, settings config.Idempotency, log *slog.Logger, onLapse func()) *Keeper {
-	k := &Keeper{store: store, settings: settings, log: log, onLapse: onLapse, inHand: map[idempotency.Row]struct{}{}}
+	k := &Keeper{store: store, settings: settings, log: log, onLapse: onLapse, inHand: map[idempotency.Row]idempotency.Claim{}}
 	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	k.claims = batch.New(batchSize, 2, flusher(k, claiming, store.Claim))
 	k.results = batch.New(batchSize, 2, flusher(k, finishing, store.Finish))
@@ -142,7 +142,26 @@ func (k *Keeper) Close(ctx context.Context, idle bool) {
 		return
 	}
 	k.term.timer.Stop()
+	k.excuse(ctx)
 	if idle {
 		_ = k.store.Renew(ctx, k.term.owner, 0) // failing that, it runs out
+	}
+}
+
+// excuse claims again, as not alone, each suspect's row that is left unfinished.
+// The process did not die of it, so the next owner must not charge it.
+func (k *Keeper) excuse(ctx context.Context) {
+	var again []idempotency.Claim
+	k.mu.Lock()
+	for _, c := range k.inHand {
+		if c.Alone {
+			k.seq++
+			c.Token.Seq, c.Alone = k.seq, false
+			again = append(again, c)
+		}
+	}
+	k.mu.Unlock()
+	if len(again) > 0 {
+		_ = k.store.Claim(ctx, again) // failing that, it is charged once
 	}
 }

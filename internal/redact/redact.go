@@ -13,10 +13,11 @@ const mask = "[redacted]"
 const minSecret = 6
 
 var (
-	urlPassword = regexp.MustCompile(`(://[^\s:/@]*:)[^\s/]+@`)
-	assignment  = regexp.MustCompile(
-		`(?i)((?:password|passwd|secret|secret_?access_?key|token|api[_-]?key|signature)(?:=|":\s*))("[^"]*"|'[^']*'|[^\s&;,"']+)`)
-	credentials = regexp.MustCompile(`(\bBearer |(?i:authorization:\s*\[?basic ))[\w.~+/=-]{8,}`)
+	// A port followed by a path is not a password, though the path has an @.
+	urlPassword = regexp.MustCompile(`(://[^\s:/]*:)(?:\d*[^\s\d/]\S*|\d+)@`)
+	assignment  = regexp.MustCompile(`(?i)((?:password|passwd|secret|secret_?access_?key|token|api[_-]?key|signature)` +
+		`(?:\s*=\s*|\\?":\s*|:))(\\"[^"]*"|"[^"]*"|'[^']*'|[^\s&;,"'}]+)`)
+	credentials = regexp.MustCompile(`(\bBearer |(?i:authorization:\s*\[?(?:basic|bearer) ))[\w.~+/=-]{8,}`)
 )
 
 // Text masks the given secrets, and whatever has the shape of a credential: the

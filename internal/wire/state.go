@@ -41,8 +41,8 @@ type State struct {
 	Host    string `json:"host,omitempty"`
 	TraceID string `json:"trace_id,omitempty"`
 
-	// Stored is set in the dedupe row alone, once the letter is confirmed.
-	Stored bool `json:"stored,omitempty"`
+	// Settled is set in the dedupe row alone, once the dead message's ack is safe.
+	Settled bool `json:"settled,omitempty"`
 }
 
 // A Failure is one failed attempt.
