@@ -104,6 +104,18 @@ func (c *cluster) prefer(addr string) {
 	c.addrs = distinct([]string{addr}, c.addrs)
 }
 
+// passOver has the next question go to a broker other than the given one, and
+// returns which. One that is cut off from its controller goes on answering from
+// what it last knew, and only a second opinion shows that.
+func (c *cluster) passOver(addr string) (next string) {
+	c.addrsMu.Lock()
+	defer c.addrsMu.Unlock()
+	if c.addrs[0] == addr {
+		c.addrs = slices.Concat(c.addrs[1:], c.addrs[:1])
+	}
+	return c.addrs[0]
+}
+
 func distinct(lists ...[]string) []string {
 	var all []string
 	for _, s := range slices.Concat(lists...) {

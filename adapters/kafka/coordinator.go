@@ -14,6 +14,26 @@ type coordinator struct {
 	cluster *cluster
 	group   string
 	addr    atomic.Pointer[string] // nil until found
+	last    atomic.Pointer[string] // where it was last found
+	onMove  func()                 // if not nil, is called on finding it elsewhere
+}
+
+// find asks the cluster where the coordinator is now.
+func (c *coordinator) find(ctx context.Context) (*string, error) {
+	found, err := askAny(ctx, c.cluster, (*sarama.Broker).FindCoordinator,
+		sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.group, CoordinatorType: sarama.CoordinatorGroup})
+	if err == nil {
+		err = codeError(found.Err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("finding the coordinator: %w", err)
+	}
+	addr := new(found.Coordinator.Addr())
+	c.addr.Store(addr)
+	if was := c.last.Swap(addr); was != nil && *was != *addr && c.onMove != nil {
+		c.onMove()
+	}
+	return addr, nil
 }
 
 // askCoordinator returns the answer's code as the error, and has the next call
@@ -23,16 +43,9 @@ func askCoordinator[Req, Res any](ctx context.Context, c *coordinator, timeout t
 ) (res Res, err error) {
 	addr := c.addr.Load()
 	if addr == nil {
-		found, err := askAny(ctx, c.cluster, (*sarama.Broker).FindCoordinator,
-			sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.group, CoordinatorType: sarama.CoordinatorGroup})
-		if err == nil {
-			err = codeError(found.Err)
+		if addr, err = c.find(ctx); err != nil {
+			return res, err
 		}
-		if err != nil {
-			return res, fmt.Errorf("finding the coordinator: %w", err)
-		}
-		addr = new(found.Coordinator.Addr())
-		c.addr.Store(addr)
 	}
 	if res, err = ask(ctx, &c.cluster.pool, *addr, timeout, send, req); err != nil {
 		c.addr.CompareAndSwap(addr, nil)

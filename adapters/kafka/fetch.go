@@ -204,6 +204,8 @@ func (f *fetcher) admit(r *reader) {
 		return
 	}
 	switch {
+	case r.err != nil && c.leader.addr != f.addr:
+		return // from a former leader
 	case errors.Is(r.err, sarama.ErrOffsetOutOfRange):
 		c.phase = astray
 		signal(f.misplaced)
@@ -213,9 +215,7 @@ func (f *fetcher) admit(r *reader) {
 			f.log.Warn("kafka: a fetch failed; trying again", "partition", c.partition.String(), "error", r.err)
 		}
 		c.trouble = fmt.Errorf("fetching %s: %w", c.partition, r.err)
-		if c.leader.addr == f.addr {
-			c.leader.addr = ""
-		}
+		c.leader.addr = ""
 		signal(f.misplaced)
 		return
 	}

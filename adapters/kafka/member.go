@@ -82,6 +82,7 @@ func newMember(s *source, sub config.Subscription, topics []destination, limit l
 		claims: map[partition]*claim{}, queue: queue{limit: limit}, fetchers: map[string]chan struct{}{},
 		metadataLimit: maxMetadata,
 	}
+	m.group.onMove = m.coordinatorMoved
 	// The rest of the rebalance timeout is for noticing, committing and joining.
 	m.grace = min(sub.Drain, m.settings.RebalanceTimeout/2)
 	if m.settings.InstanceID != "" {
@@ -145,6 +146,10 @@ func (m *member) beat() {
 		as, joining := m.identity, m.abandonJoin != nil
 		m.mu.Unlock()
 		if as.generation == noGeneration {
+			if joining {
+				// There is no heartbeat to notice a move. The join reports any failure.
+				_, _ = m.group.find(m.life)
+			}
 			continue
 		}
 		sent := time.Now()
@@ -178,6 +183,16 @@ func (m *member) heard(err error, sent time.Time, joining bool) {
 		}
 	default:
 		m.report(membership, fmt.Errorf("heartbeat: %w", err))
+	}
+}
+
+// coordinatorMoved starts a join afresh. It would otherwise wait for minutes at
+// a broker that has frozen, since a join may rightly take that long.
+func (m *member) coordinatorMoved() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.abandonJoin != nil {
+		m.abandonJoin()
 	}
 }
 

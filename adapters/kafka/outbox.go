@@ -30,6 +30,7 @@ type outbox struct {
 	epoch    int16
 	sequence int32
 	pause    backoff.BackOff // nil while all is well
+	asked    string          // the broker that was asked after the last failure
 }
 
 func (o *outbox) named(err error) error { return fmt.Errorf("partition %s: %w", o.partition, err) }
@@ -78,6 +79,7 @@ func (o *outbox) prepare() (t *target, addr string, err error) {
 	maxAge := time.Duration(math.MaxInt64)
 	if o.pause != nil {
 		maxAge = 10 * time.Millisecond // another partition's lookup of just now will do
+		o.asked = o.producer.cluster.passOver(o.asked)
 	}
 	if t, err = o.producer.lookUp(o.producer.life, o.destination, maxAge); err != nil {
 		return nil, "", err
@@ -187,6 +189,9 @@ func (o *outbox) newBatch(t *target, entries []*entry, size int) *sarama.RecordB
 // leader that is deposed while it waits for its replicas says that it is not
 // the leader, so that is no such answer.
 func notStored(err error) bool {
+	if _, repeated := errors.AsType[repeatError](err); repeated {
+		return false
+	}
 	_, unsent := errors.AsType[unsentError](err)
 	return unsent || outOfSequence(err) || rejected(err) ||
 		isAny(err, sarama.ErrNotEnoughReplicas, sarama.ErrTopicAuthorizationFailed, sarama.ErrClusterAuthorizationFailed, sarama.ErrInvalidTopic)

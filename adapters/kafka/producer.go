@@ -294,7 +294,11 @@ func (p *producer) produce(addr string, shipments []shipment) {
 	for _, s := range shipments {
 		req.AddBatch(s.topic, s.index, s.batch)
 	}
-	res, err := ask(p.life, &p.cluster.pool, addr, requestTimeout, (*sarama.Broker).Produce, req)
+	attempts := 0
+	res, err := ask(p.life, &p.cluster.pool, addr, requestTimeout, func(b *sarama.Broker, req *sarama.ProduceRequest) (*sarama.ProduceResponse, error) {
+		attempts++
+		return b.Produce(req)
+	}, req)
 	for i := range shipments {
 		s := &shipments[i]
 		if err != nil {
@@ -304,5 +308,14 @@ func (p *producer) produce(addr string, shipments []shipment) {
 		} else {
 			s.err = detailedError(block.Err, block.ErrorMessage)
 		}
+		if s.err != nil && attempts > 1 {
+			s.err = repeatError{s.err}
+		}
 	}
 }
+
+// repeatError marks the answer to a request that the pool sent twice. Whatever
+// it says, the broker may have stored the first.
+type repeatError struct{ error }
+
+func (e repeatError) Unwrap() error { return e.error }

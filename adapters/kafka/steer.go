@@ -16,11 +16,13 @@ const steerInterval = 5 * time.Second
 
 // steer keeps each claim pointed at its position and its leader.
 func (m *member) steer() {
-	pause := newBackoff()
+	pause, asked := newBackoff(), ""
 	for m.life.Err() == nil {
 		select {
 		case <-m.misplaced:
 		case <-time.After(steerInterval):
+			// A broker that wrongly thinks that it leads gives no error, only no records.
+			asked = m.source.cluster.passOver(asked)
 		case <-m.life.Done():
 			return
 		}
@@ -35,6 +37,7 @@ func (m *member) steer() {
 		}
 		if troubled {
 			sleep(m.life, pause.NextBackOff())
+			asked = m.source.cluster.passOver(asked)
 		} else {
 			pause.Reset()
 		}
