@@ -5,6 +5,7 @@ package chaos
 import (
 	"context"
 	"os"
+	"sync"
 	"testing"
 	"time"
 
@@ -46,13 +47,15 @@ func shortRun(t *testing.T, opts Options) *check.Report {
 
 func TestPromisesHoldUnderFaults(t *testing.T) {
 	t.Parallel()
+	// The runs mostly wait, so they are not held to -parallel.
+	var runs sync.WaitGroup
+	defer runs.Wait()
 	for _, opts := range []struct {
 		broker string
 		url    func(testing.TB) string
 		seed   uint64
 	}{{"kafka", testenv.Kafka, 1}, {"rabbitmq", testenv.RabbitMQ, 2}, {"sqs", testenv.SQS, 3}} {
-		t.Run(opts.broker, func(t *testing.T) {
-			t.Parallel()
+		run := func(t *testing.T) {
 			const messages, faults = 1500, 12
 			r := shortRun(t, Options{
 				Broker: opts.broker, SharedURL: opts.url(t), Seed: opts.seed,
@@ -64,7 +67,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 			if r.Messages != messages || r.Sends[check.Confirmed] <= messages || r.Retries == 0 || r.Dead == 0 || r.MetTraffic == 0 {
 				t.Error("the run lacks messages, duplicates, retries, dead letters or faults that met them")
 			}
-		})
+		}
+		runs.Go(func() { t.Run(opts.broker, run) })
 	}
 }
 

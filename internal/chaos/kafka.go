@@ -92,13 +92,13 @@ func (c *cluster) verify(ctx context.Context) error {
 	}
 	return c.withAdmin(func(admin sarama.ClusterAdmin) error {
 		for _, topic := range c.topics {
-			entries, err := admin.DescribeConfig(sarama.ConfigResource{
-				Type: sarama.TopicResource, Name: topic, ConfigNames: []string{"min.insync.replicas"},
-			})
+			found, err := admin.DescribeConfigs([]*sarama.ConfigResource{
+				{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{"min.insync.replicas"}},
+			}, sarama.DescribeConfigsOptions{})
 			if err != nil {
 				return err
 			}
-			if len(entries) != 1 || entries[0].Value != strconv.Itoa(minInsync) {
+			if len(found) != 1 || len(found[0].Configs) != 1 || found[0].Configs[0].Value != strconv.Itoa(minInsync) {
 				return fmt.Errorf("topic %s does not have min.insync.replicas %d", topic, minInsync)
 			}
 		}
