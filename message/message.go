@@ -50,7 +50,8 @@ type Origin struct {
 	Partition int32 `json:"partition"`
 	Offset    int64 `json:"offset"`
 
-	// ID is the broker's own id for the message.
+	// ID is the broker's own id for the message, or on RabbitMQ one that Ferry
+	// gave to that send.
 	ID string `json:"id,omitempty"`
 }
 

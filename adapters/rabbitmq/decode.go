@@ -51,7 +51,7 @@ type properties struct {
 // the order of their flags, from the highest bit down.
 func parseProperties(raw []byte) properties {
 	var p properties
-	p.headers = make(message.Headers, 0, 6)
+	p.headers = make(message.Headers, 0, 7)
 	r := fields{rest: raw}
 	flags := r.uint(2)
 	present := func() bool {
@@ -116,6 +116,9 @@ func decode(folded []byte, routingKey string) adapters.Delivery {
 		if packed, rest, ok := bytes.Cut(body, []byte("\n")); ok {
 			m.Headers, m.Body = append(m.Headers, message.Header{Key: packedHeader, Value: packed}), rest
 		}
+	}
+	if nonce, _ := m.Headers.Get(wire.Nonce); len(nonce) <= maxShortString && wire.IsText(nonce) {
+		m.Origin.ID = string(nonce)
 	}
 	if d.State = wire.Decode(m); m.ID == "" {
 		d.ForeignID = string(p.messageID)

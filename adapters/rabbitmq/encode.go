@@ -3,7 +3,9 @@ package rabbitmq
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -51,6 +53,7 @@ func encode(out *adapters.Outgoing, limit limits) (amqp.Publishing, error) {
 	p := native(m, m.Headers)
 	var stamp [5]message.Header
 	setText(p.Headers, wire.Stamp(stamp[:0], m, out.State)...)
+	p.Headers[wire.Nonce] = strconv.FormatUint(1<<63|rand.Uint64(), 16)
 	p.Body, p.DeliveryMode, p.Timestamp = bytes.Clone(m.Body), amqp.Persistent, time.Now()
 	return p, fits(&p, room)
 }
@@ -75,7 +78,7 @@ func encodeBare(m *message.Message, limit limits) (amqp.Publishing, error) {
 // native puts headers where other clients look for them, and packs only those
 // that a table cannot hold or the server would act on.
 func native(m *message.Message, headers message.Headers) amqp.Publishing {
-	p := amqp.Publishing{Headers: make(amqp.Table, min(len(headers), maxTable)+6)}
+	p := amqp.Publishing{Headers: make(amqp.Table, min(len(headers), maxTable)+7)}
 	if len(m.ID) <= maxShortString && wire.IsText([]byte(m.ID)) {
 		p.MessageId = m.ID
 	}

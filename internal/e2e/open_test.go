@@ -35,7 +35,7 @@ func TestOpenNamesAnUnreachableBrokerAndStoreWithoutTheSecret(t *testing.T) {
 	t.Parallel()
 	for fault, breakLink := range map[string]func(*testenv.Link){"refusing": (*testenv.Link).Cut, "silent": (*testenv.Link).Stall} {
 		for _, scheme := range []string{"kafka://", "amqp://user:" + wrongPassword + "@", "sqs://eu-west-1?endpoint=http://"} {
-			t.Run(fault+" "+scheme[:strings.Index(scheme, ":")], func(t *testing.T) {
+			t.Run(fault+" "+strings.Split(scheme, ":")[0], func(t *testing.T) {
 				s := newService(t, "memory")
 				sink := httptest.NewServer(http.NotFoundHandler())
 				t.Cleanup(sink.Close)

@@ -268,3 +268,31 @@ func TestWhatABrokerCannotGiveIsRefusedAtOpen(t *testing.T) {
 		}
 	})
 }
+
+func TestDeadMessageThatIsPublishedAgainRunsEvenAsARedelivery(t *testing.T) {
+	onEveryBroker(t, func(s *service) {
+		s.topic += ", ordered: true"
+		settings := []string{"retry: {attempts: 1}", "drain: 10ms"}
+		client := s.open(settings...)
+		stop := s.start(client, func(ctx context.Context, m *ferry.Message) error {
+			if m.ID == "a" {
+				return errBoom
+			}
+			if m.ID == "blocker" {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		})
+		s.publish(client, order("a", "k"))
+		letter := s.awaitLetters(client, 1)[0]
+		// Once the last has run, a broker that prefetches has handed out the others.
+		s.publish(client, order("blocker", "k"), &letter.Message, order("last", "other"))
+		s.awaitDone(client, 1)
+		stop()
+
+		next := s.open(settings...)
+		s.start(next, succeed)
+		s.await("both outcomes", func() bool { return next.Stats("billing").Done+next.Stats("billing").DeadLettered >= 2 })
+		s.wantCalls("a", "a#1 a#1")
+	}, "memory", "fanout")
+}

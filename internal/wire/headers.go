@@ -28,6 +28,10 @@ const (
 // Spill names the header of a bare letter whose packed headers are in its body.
 const Spill = "ferry-spill"
 
+// Nonce names the header that tells two sends of one message apart, on a broker
+// that gives them no position or id.
+const Nonce = "ferry-nonce"
+
 // MaxState caps a copy's state, and Headroom is what a published message must
 // leave free below its broker's limit for its copies to carry that much.
 const (
