@@ -16,6 +16,10 @@ linters:
     - wastedassign
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # These fields are AWS's own, on the wire: Id, QueueUrl.
+      - path: internal/sqsproxy/
+        text: "var-naming: struct field"
 formatters:
   enable: [gofmt]
 issues:

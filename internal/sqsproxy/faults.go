@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// Always, as a number of calls, keeps a fault in force until Heal.
+// Always is the number of calls that keeps a fault in force until Heal.
 const Always = -1
 
 // An Entry is one entry of a batch, as FailEntries shows it.

@@ -10,6 +10,7 @@ package sqsproxy
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -108,13 +109,9 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if drop {
 		panic(http.ErrAbortHandler)
 	}
-	switch err := err.(type) {
-	case nil:
-	case *answer:
-		a = err
-	case *refusal:
-		a = render(err)
-	default:
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		a = render(refused)
+	} else if err != nil && !errors.As(err, &a) {
 		a = render(&refusal{code: "ServiceUnavailable", message: "sqsproxy: " + err.Error(), serverFault: true})
 	}
 	maps.Copy(w.Header(), a.header)
