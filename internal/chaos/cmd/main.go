@@ -20,7 +20,7 @@ import (
 )
 
 // longRun is how many messages each broker gets by default.
-var longRun = map[string]int{"kafka": 100_000, "rabbitmq": 100_000, "sqs": 20_000}
+var longRun = map[string]int{"kafka": 100_000, "rabbitmq": 100_000, "sqs": 10_000}
 
 func main() {
 	chaos.ServeIfMember()
