@@ -86,6 +86,10 @@ func (b *Broker) DeadLetters(ctx context.Context, subscription string) iter.Seq2
 // list sweeps until it has seen as many letters as the queue counts. Those that
 // another listing hides come back when it ends or, if it was killed, time out.
 func (b *Broker) list(ctx context.Context, p *place, l *listing) error {
+	// Locating would make the queue, and a wrong region would show no letters.
+	if _, err := b.describeQueue(ctx, p); isMissing(err) {
+		return fmt.Errorf("%s does not exist in %s: check the region and the group, or start the service once", p, b.address)
+	}
 	began := time.Now()
 	expected, err := b.count(ctx, p)
 	if err != nil {

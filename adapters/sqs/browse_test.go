@@ -118,3 +118,11 @@ func TestASweepDoesNotChaseNewLetters(t *testing.T) {
 		}
 	}
 }
+
+func TestListingCreatesNothing(t *testing.T) {
+	r := plain(t)
+	for range 2 {
+		_, err := r.letters(r.broker())
+		wantError(t, err, "-dlq does not exist")
+	}
+}
