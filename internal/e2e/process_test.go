@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
+	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +18,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
+
 	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/deadletter"
 )
@@ -27,7 +32,7 @@ func child(role string) int {
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	h := map[string]ferry.HandlerFunc{"fragile": fragile, "stalled": stalled}[role]
+	h := map[string]ferry.HandlerFunc{"fragile": fragile, "stalled": stalled, "stuck": stuckAtTheHead}[role]
 	client, err := ferry.Open(ctx, os.Getenv("E2E_CONFIG"), ferry.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, nil))))
 	if err == nil {
 		err = errors.Join(client.Handle("billing", h), client.Run(ctx), client.Close())
@@ -47,6 +52,14 @@ func fragile(_ context.Context, m *ferry.Message) error {
 	time.Sleep(50 * time.Millisecond)
 	fmt.Printf("%s#%d\n", m.ID, m.Attempt)
 	return nil
+}
+
+func stuckAtTheHead(ctx context.Context, m *ferry.Message) error {
+	if m.ID == "head" {
+		<-ctx.Done()
+	}
+	fmt.Println(m.ID)
+	return ctx.Err()
 }
 
 type process struct {
@@ -127,4 +140,36 @@ func TestMessageThatExitsTheProcessIsDeadLetteredAndNoNeighbourIs(t *testing.T) 
 			}
 		}
 	}, "memory", "fanout")
+}
+
+func TestKillBehindAStuckKafkaOffsetRerunsNothingThatWasCommitted(t *testing.T) {
+	s := newService(t, "kafka")
+	s.store, s.topic = "none", "partitions: 1"
+	path := s.configFile("timeout: 5m", "kafka: {instance_id: only}")
+	client := s.openFile(path)
+	s.publish(client, append([]*ferry.Message{order("head", "head")}, orders("m", 10_000)...)...)
+	var out lines
+	p := s.spawn("stuck", path, &out)
+	s.await("all but the head", func() bool { return len(out.distinct()) == 10_000 })
+
+	admin, err := sarama.NewClusterAdmin([]string{strings.TrimPrefix(s.url, "kafka://")}, nil)
+	s.must(err)
+	defer admin.Close()
+	s.await("a commit of one range of 10,000", func() bool {
+		offsets, err := admin.ListConsumerGroupOffsets(s.name+".billing", nil)
+		s.must(err)
+		commit := offsets.GetBlock(s.name+".orders", 0)
+		if commit == nil {
+			return false
+		}
+		ranges, _ := base64.RawURLEncoding.DecodeString(strings.TrimPrefix(commit.Metadata, "ferry:1:"))
+		return commit.Offset == 0 && bytes.HasSuffix(ranges, binary.AppendUvarint([]byte{1}, 10_000))
+	})
+	s.must(p.Process.Kill())
+	<-p.exited
+
+	s.publish(client, order("next", "head"))
+	s.start(client, succeed)
+	s.await("the message after them all", func() bool { return len(s.calls("next")) > 0 })
+	s.wantCalls("", "head#1 next#1")
 }
