@@ -186,7 +186,7 @@ func (r *rollout) coordinatorLog() (generations, evictions int) {
 type rolloutResult struct {
 	evictions, mostGenerations int
 	slowMoved, stayed          int
-	longestPause               time.Duration
+	longestPause, longestMove  time.Duration
 }
 
 func (r *rollout) restartAll(join joiner) (result rolloutResult) {
@@ -219,7 +219,9 @@ func (r *rollout) restartAll(join joiner) (result rolloutResult) {
 			switch pause, moved := r.pauseSince(partition, began); {
 			case moved && slow(partition):
 				result.slowMoved++
-			case !moved && !slow(partition):
+			case moved:
+				result.longestMove = max(result.longestMove, pause)
+			case !slow(partition):
 				result.stayed, result.longestPause = result.stayed+1, max(result.longestPause, pause)
 			}
 		}
@@ -236,8 +238,8 @@ func TestMeasureRollingRestart(t *testing.T) {
 			s := newService(t, "kafka")
 			s.store, s.topic = "none", fmt.Sprint("partitions: ", rollingPartitions)
 			got := (&rollout{service: s, group: s.name + ".billing"}).restartAll(join)
-			fmt.Printf("%s: %d evictions; at most %d generations a step; longest pause %s over %d partitions that stayed; %d moved with a slow handler\n",
-				name, got.evictions, got.mostGenerations, got.longestPause.Round(time.Millisecond), got.stayed, got.slowMoved)
+			fmt.Printf("%s: %d evictions; at most %d generations a step; longest pause %s over %d partitions that stayed, and %s on one that moved; %d moved with a slow handler\n",
+				name, got.evictions, got.mostGenerations, got.longestPause.Round(time.Millisecond), got.stayed, got.longestMove.Round(time.Millisecond), got.slowMoved)
 			if name == "ferry" && (got.evictions > 0 || got.mostGenerations > 2 || got.mostGenerations == 0 || got.slowMoved == 0) {
 				t.Errorf("%+v", got)
 			}
