@@ -116,10 +116,10 @@ func (s *service) open(settings ...string) *ferry.Client {
 	return s.openFile(s.configFile(settings...))
 }
 
-func (s *service) openFile(path string) *ferry.Client {
+func (s *service) openFile(path string, opts ...ferry.Option) *ferry.Client {
 	s.Helper()
 	log := slog.New(slog.NewTextHandler(s.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	client, err := ferry.Open(s.Context(), path, ferry.WithLogger(log))
+	client, err := ferry.Open(s.Context(), path, append(opts, ferry.WithLogger(log))...)
 	s.must(err)
 	s.Cleanup(func() { s.must(client.Close()) })
 	return client
