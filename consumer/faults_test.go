@@ -20,7 +20,7 @@ type link struct {
 	dead    *atomic.Bool
 	sendErr func(*adapters.Outgoing) error
 
-	anonymous, dropAcks atomic.Bool
+	allFirst, anonymous, dropAcks atomic.Bool
 
 	mu      sync.Mutex
 	sources []*source
@@ -152,8 +152,9 @@ func (s *source) lend(batch []adapters.Delivery, lease *adapters.Lease) {
 			s.out[s.tag], s.sizes[s.tag] = batch[i].Receipt, batch[i].Size()
 			s.bytes += batch[i].Size()
 		}
-		if s.link.anonymous.Load() { // as RabbitMQ, which has no positions
-			batch[i].Message.Origin.Offset, batch[i].First = 0, true
+		batch[i].First = s.link.allFirst.Load()
+		if s.link.anonymous.Load() { // as another client's message on RabbitMQ
+			batch[i].Message.Origin.Offset = 0
 		}
 		batch[i].Receipt = adapters.Receipt{Lease: lease, Tag: s.tag}
 	}

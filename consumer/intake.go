@@ -59,7 +59,10 @@ func (s *subscription) intake(ctx context.Context) error {
 }
 
 func (s *subscription) newJob(d *adapters.Delivery) *job {
-	j := &job{receipt: d.Receipt, size: d.Size(), msg: d.Message, first: d.First}
+	j := &job{receipt: d.Receipt, size: d.Size(), msg: d.Message}
+	// A first delivery may be stale: a member that was frozen wakes to one that
+	// others have tried since. So it counts only where the origin says nothing.
+	j.first = d.First && d.Message.Origin == message.Origin{Topic: d.Message.Origin.Topic}
 	j.entry.Value, j.attempt.Message = j, &j.msg
 	if j.msg.ID == "" {
 		j.msg.ID = cmp.Or(keys.CloudEvent(&j.msg), d.ForeignID)

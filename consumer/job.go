@@ -22,7 +22,7 @@ type job struct {
 	attempt  running.Attempt
 	topic    string      // the broker's name
 	state    *wire.State // nil until the message has failed
-	first    bool        // no member has had this delivery before
+	first    bool        // no member had it before, and nothing else tells it from a duplicate
 	copied   bool        // it arrived with a state
 	suspect  bool        // it was running at two crashes, so it runs alone
 	oversize bool        // no retry copy fits the broker

@@ -205,11 +205,25 @@ func TestFailureThatMeetsALostLeaseIsNotChargedAndMakesNoCopy(t *testing.T) {
 
 func TestFirstDeliveryIsNotTakenForOneThatLooksTheSame(t *testing.T) {
 	withRig(t, setup{Subscription: sub{Ordering: config.OrderingStrict, Retry: retries(1)}}, func(r *rig) {
-		r.start(first(1, fail)).link.anonymous.Store(true)
+		m := r.start(first(1, fail))
+		m.link.anonymous.Store(true)
+		m.link.allFirst.Store(true)
 		for range 2 {
 			r.send(message.Message{ID: "a", Time: r.began})
 			pass(time.Minute)
 		}
 		r.wantRuns("", "a#1 a#1")
+	})
+}
+
+func TestStaleFirstDeliveryTakesUpTheAttemptsMadeSince(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Retry: retries(2, time.Minute)}}, func(r *rig) {
+		m := r.start(only("a", fail))
+		m.link.allFirst.Store(true)
+		r.publish("other", "a")
+		pass(0)
+		m.revoke(0)
+		pass(time.Hour)
+		r.wantRuns("a", "a#1 a#2")
 	})
 }
