@@ -29,7 +29,7 @@ type session struct {
 	done    chan struct{}
 
 	pumped     chan struct{} // closed when the consumer ends; nil without one
-	hasAcked   bool
+	lastAck    time.Time
 	handedOver bool
 	over       chan error // says, once, that the feed needs another session, and why
 }
@@ -54,7 +54,7 @@ func (s *session) run() {
 	src.forget(s)
 	overdue := err == nil && !src.closing && s.ledger.held > 0
 	if err != nil && (!s.handedOver || src.closing) {
-		s.feed.doubt = s.feed.doubt || s.hasAcked || s.ledger.acked > 0
+		s.feed.doubt = s.feed.doubt || !s.lastAck.IsZero() || s.ledger.acked > 0
 		s.feed.fail(err)
 	}
 	src.mu.Unlock()
@@ -129,6 +129,7 @@ func (s *session) perform(next step) error {
 		s.handedOver = true
 		s.over <- nil
 	case next.close:
+		s.linger(ctx)
 		// The library calls it a success to close a channel that is gone.
 		if err := s.cause(nil); err != nil {
 			return err
@@ -138,12 +139,23 @@ func (s *session) perform(next step) error {
 	return nil
 }
 
+// linger gives the server time to store the last acks. A channel holds acks back
+// while its queue is behind, and drops them if it closes; nothing confirms one.
+func (s *session) linger(ctx context.Context) {
+	select {
+	case <-time.After(tick - time.Since(s.lastAck)):
+	case <-ctx.Done():
+	}
+}
+
 func (s *session) settle(next step) (err error) {
 	acks := next.ackThrough > 0 || len(next.acks) > 0
 	if !acks && len(next.nacks) == 0 {
 		return nil
 	}
-	s.hasAcked = s.hasAcked || acks
+	if acks {
+		s.lastAck = time.Now()
+	}
 	defer s.conn.watchdog()()
 	s.conn.socket.corked(func() {
 		if next.ackThrough > 0 {

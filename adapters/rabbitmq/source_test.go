@@ -174,14 +174,12 @@ func TestCloseStoresTheLastAcksAndNoOthers(t *testing.T) {
 	got := r.expect(s, numbers(0, 2000)...)
 	s.Pause(true)
 	r.release(s, got[1999])
-	for i := 1998; i >= 0; i-- {
-		if i != 10 {
-			r.ack(s, got[i])
-		}
-	}
+	// Few enough separate acks that the server never holds one back: see linger.
+	r.ack(s, got[1991:1999]...)
+	r.ack(s, got[:1990]...)
 	r.ok(s.Close(r.ctx()))
 	s = r.subscribe(b)
-	r.expect(s, "10", "1999")
+	r.expect(s, "1990", "1999")
 	r.expectNothing(s)
 }
 
