@@ -98,7 +98,7 @@ func TestBytesAreKeptThroughRetryDeadLetterAndReplay(t *testing.T) {
 }
 
 func TestLargestMessageWithAHugeErrorReachesTheDeadLetters(t *testing.T) {
-	onEveryBroker(t, func(s *service) {
+	test := func(s *service) {
 		client := s.open("retry: {attempts: 2, delays: [1s]}")
 		random := rand.New(rand.NewPCG(1, 2))
 		limit := cmp.Or(map[string]int{"rabbitmq": 16 << 20, "memory": 4 << 20, "local": 4 << 20}[s.broker], 1<<20)
@@ -128,5 +128,9 @@ func TestLargestMessageWithAHugeErrorReachesTheDeadLetters(t *testing.T) {
 			!strings.HasSuffix(l.Error, "…[cut]") || !utf8.ValidString(l.Error) {
 			s.Errorf("%d of %d bytes, history %+v", len(l.Message.Body), len(m.Body), l.History)
 		}
-	})
+	}
+	// Beside other tests, and under the race detector, SQLite can take longer over
+	// 4 MiB than the local broker's lease.
+	t.Run("local", func(t *testing.T) { test(newSerialService(t, "local")) })
+	onEveryBroker(t, test, "local")
 }
