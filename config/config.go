@@ -13,6 +13,8 @@ type Config struct {
 	Broker string `yaml:"broker"`
 
 	Idempotency Idempotency `yaml:"idempotency"`
+	Outbox      Outbox      `yaml:"outbox"`
+	Tables      Tables      `yaml:"tables"`
 
 	// Policy is reserved for the path of a platform team's policy file. No
 	// policy is enforced yet, so naming one is refused.

@@ -29,6 +29,9 @@ func (c Config) withDefaults() Config {
 	c.Idempotency.Retention = cmp.Or(c.Idempotency.Retention, 7*day)
 	c.Idempotency.Lease = cmp.Or(c.Idempotency.Lease, 30*time.Second)
 
+	c.Outbox.Relay = cmp.Or(c.Outbox.Relay, RelayService)
+	c.Tables = c.Tables.WithDefaults()
+
 	topics := make(map[string]Topic, len(c.Topics))
 	for name := range c.Topics {
 		topics[name] = c.Topic(name)
@@ -69,7 +72,7 @@ func (s Subscription) withDefaults(name string, ordered bool) Subscription {
 	s.Ordering = cmp.Or(s.Ordering, OrderingKey)
 	s.Timeout = cmp.Or(s.Timeout, 30*time.Second)
 	s.Drain = cmp.Or(s.Drain, 15*time.Second)
-	s.Buffer.Messages = cmp.Or(s.Buffer.Messages, max(256, min(32*s.Concurrency, 16384), 2*s.Concurrency))
+	s.Buffer.Messages = cmp.Or(s.Buffer.Messages, max(256, min(32*s.Concurrency, 16384), 2*s.Concurrency, 4*s.Batch.Size))
 	s.Buffer.Bytes = cmp.Or(s.Buffer.Bytes, 64<<20)
 	s.Retry = s.Retry.withDefaults()
 	s.DeadLetters.Retention = cmp.Or(s.DeadLetters.Retention, 14*day)

@@ -32,6 +32,7 @@ type Subscription struct {
 	// are cancelled. Default: 15s.
 	Drain time.Duration `yaml:"drain"`
 
+	Batch       Batch       `yaml:"batch"`
 	Buffer      Buffer      `yaml:"buffer"`
 	Retry       Retry       `yaml:"retry"`
 	DeadLetters DeadLetters `yaml:"dead_letters"`
@@ -69,12 +70,22 @@ const (
 	OrderingStrict Ordering = "strict"
 )
 
+// Batch shapes the calls of a batch handler. Setting it on a subscription whose
+// handler takes one message at a time is an error.
+type Batch struct {
+	// Size is the most messages in one call. Default: 100.
+	Size int `yaml:"size"`
+
+	// Wait is how long a message may wait for its batch to fill. Default: 100ms.
+	Wait time.Duration `yaml:"wait"`
+}
+
 // Buffer bounds the messages that a subscription holds in memory. A slow key
 // holds up others once its messages fill the buffer; a large buffer keeps work
 // from the group's other members on RabbitMQ and SQS.
 type Buffer struct {
 	// Messages defaults to 32 times the concurrency, kept between 256 and 16,384
-	// but never below twice the concurrency.
+	// but never below twice the concurrency or four batches.
 	Messages int `yaml:"messages"`
 
 	// Bytes counts keys, bodies and headers. Default: 64MiB.

@@ -56,6 +56,8 @@ func (c Config) validate() []*Problem {
 	}
 	oneOf(v, "topology", c.Topology, TopologyCreate, TopologyVerify)
 	v.idempotency()
+	v.outbox()
+	v.tables()
 	v.topics()
 
 	groups := map[string]string{}

@@ -30,12 +30,23 @@ func (v *validator) subscription(key string, s Subscription) {
 		v.report(key+".buffer.bytes", "must be from 1KiB to 1024GiB")
 	}
 
+	v.batch(key, s)
 	v.retry(key+".retry", s.Retry)
 	v.duration(key+".dead_letters.retention", s.DeadLetters.Retention, time.Minute, maxRetention)
 	for i, part := range s.Idempotency.Key {
 		v.keyPart(index(key+".idempotency.key", i), part)
 	}
 	oneOf(v, key+".idempotency.on_missing", s.Idempotency.OnMissing, OnMissingRun, OnMissingDeadLetter)
+}
+
+// batch leaves zeros alone: their defaults apply only with a batch handler.
+func (v *validator) batch(key string, s Subscription) {
+	if s.Batch.Size != 0 && v.number(key+".batch.size", s.Batch.Size, 1, 10_000) && s.Buffer.Messages < s.Batch.Size {
+		v.report(key+".buffer.messages", "is less than batch.size (%d), which could never be reached: raise it, or lower the size", s.Batch.Size)
+	}
+	if s.Batch.Wait != 0 {
+		v.duration(key+".batch.wait", s.Batch.Wait, time.Millisecond, time.Minute)
+	}
 }
 
 func (v *validator) subscribedTopics(key string, s Subscription) {

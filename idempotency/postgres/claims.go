@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
+	"github.com/ferry/ferry/internal/pgdb"
 )
 
 const (
@@ -59,7 +60,7 @@ func (s *Store) claimAround(ctx context.Context, claims []*idempotency.Claim, un
 	if err != nil {
 		sqlstore.Unanswer(claims)
 	}
-	if !isContention(err) {
+	if !pgdb.IsContention(err) {
 		return err
 	}
 	if len(claims) <= 1 || time.Now().After(until) {
@@ -78,11 +79,11 @@ func (s *Store) claim(ctx context.Context, claims []*idempotency.Claim) error {
 		input.set(i, c.Row, c.Token, c.Retention)
 		alone[i] = c.Alone
 	}
-	return s.work.transact(ctx, func(b *pgx.Batch) {
+	return s.work.Transact(ctx, func(b *pgx.Batch) {
 		sqlstore.Unanswer(claims)
 		b.Queue(tuning)
 		b.Queue(insertWait)
-		b.Queue(claimRows, input.and(alone)...).Query(func(rows pgx.Rows) error {
+		b.Queue(s.sql.claimRows, input.and(alone)...).Query(func(rows pgx.Rows) error {
 			var n, crashes, crashesAlone int
 			var granted bool
 			var progress []byte
@@ -127,10 +128,10 @@ func (s *Store) finish(ctx context.Context, results []*idempotency.Result) (skip
 		input.set(i, r.Row, r.Token, r.Retention)
 		outcome[i], progress[i] = outcomes[r.Outcome], sqlstore.Progress(r)
 	}
-	err = s.work.transact(ctx, func(b *pgx.Batch) {
+	err = s.work.Transact(ctx, func(b *pgx.Batch) {
 		skipped = nil
 		b.Queue(tuning)
-		b.Queue(finishRows, input.and(outcome, progress)...).Query(func(rows pgx.Rows) error {
+		b.Queue(s.sql.finishRows, input.and(outcome, progress)...).Query(func(rows pgx.Rows) error {
 			var n int
 			var lost bool
 			_, err := pgx.ForEachRow(rows, []any{&n, &lost}, func() error {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/pgdb"
 	"github.com/ferry/ferry/internal/testenv"
 )
 
@@ -190,11 +191,11 @@ func TestMalformedURLIsRefusedWithoutItsSecret(t *testing.T) {
 		"postgres://u:hunter2@h:99999", "postgres://u:hunter2%00@h", "postgres://h?password=x=hunter2",
 		"postgres://u:hunter2@h?sslmode=perhaps&password=hunter2&sslpassword=hunter2",
 	} {
-		if _, err := parseURL(raw); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := pgdb.ParseURL(raw); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v", raw, err)
 		}
 	}
-	_, err := parseURL("postgres://u:hunter2@h?sslmode=perhaps")
+	_, err := pgdb.ParseURL("postgres://u:hunter2@h?sslmode=perhaps")
 	wantError(t, err, "sslmode is invalid")
 }
 
@@ -203,7 +204,7 @@ func FuzzPasswordReachesNoErrorAndNoOtherField(f *testing.F) {
 		f.Add(seed, seed)
 	}
 	f.Fuzz(func(t *testing.T, before, after string) {
-		settings, err := parseURL("postgres://u:" + before + "hunter2" + after + "@h/d?sslmode=disable")
+		settings, err := pgdb.ParseURL("postgres://u:" + before + "hunter2" + after + "@h/d?sslmode=disable")
 		if err != nil {
 			if strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("the secret is in %v", err)

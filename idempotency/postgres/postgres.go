@@ -12,6 +12,8 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
+	"github.com/ferry/ferry/internal/pgdb"
+	"github.com/ferry/ferry/internal/schema"
 )
 
 // Options are the settings that a config file cannot hold.
@@ -24,66 +26,69 @@ type Options struct {
 type Store struct {
 	name string
 	log  *sqlstore.Warner
+	sql  statements
 
 	// The heartbeat has connections of its own, so it never queues behind work.
-	work, heartbeat *pool
+	work, heartbeat *pgdb.Pool
 	stopPurging     func()
 }
 
 // Open connects to the database that cfg.Idempotency.Store names. Unless
-// cfg.Topology is verify, it makes or upgrades the tables, in the first schema
-// of the search path. Many processes may do so at once.
+// cfg.Topology is verify, it makes or upgrades the tables, in the schema that
+// cfg.Tables names or else the first of the search path. Many processes may do so at once.
 func Open(ctx context.Context, cfg config.Config, opts Options) (*Store, error) {
-	settings, err := parseURL(cfg.Idempotency.Store)
+	settings, err := pgdb.ParseURL(cfg.Idempotency.Store)
 	if err != nil {
 		return nil, cfg.Problem("idempotency.store", err.Error())
 	}
-	s := &Store{name: nameOf(settings), stopPurging: func() {}}
+	s := &Store{name: pgdb.Name(settings), stopPurging: func() {}}
 	s.log = sqlstore.NewWarner(opts.Logger, s.name)
-	if s.work, err = newPool(settings.Copy()); err != nil {
+	if s.work, err = pgdb.NewPool(settings.Copy()); err != nil {
 		return nil, s.wrap("open", err)
 	}
 	settings.MaxConns, settings.MinConns, settings.MinIdleConns = 2, 0, 0
-	if s.heartbeat, err = newPool(settings); err != nil {
-		s.work.close()
+	if s.heartbeat, err = pgdb.NewPool(settings); err != nil {
+		s.work.Close()
 		return nil, s.wrap("open", err)
 	}
-	err = s.heartbeat.use(ctx, func(ctx context.Context, conn *pgx.Conn) error { return prepare(ctx, conn, cfg.Topology) })
+	tables := schema.Dedupe(schema.Postgres, cfg.Tables)
+	found, err := s.heartbeat.Prepare(ctx, tables, cfg.Topology)
 	if err != nil {
 		s.Close()
 		return nil, s.wrap("open", err)
 	}
+	s.sql = newStatements(tables, found)
 	s.stopPurging = sqlstore.StartPurging(s.log, s.purge)
 	return s, nil
 }
 
 const renewLease = `
-INSERT INTO ferry_owners (owner, expires_at) VALUES ($1, clock_timestamp() + $2::bigint * interval '1 microsecond')
+INSERT INTO {owners} (owner, expires_at) VALUES ($1, clock_timestamp() + $2::bigint * interval '1 microsecond')
 ON CONFLICT (owner) DO UPDATE SET expires_at = clock_timestamp() + $2::bigint * interval '1 microsecond'`
 
 // Renew implements idempotency.Store.
 func (s *Store) Renew(ctx context.Context, owner int64, lease time.Duration) error {
-	return s.wrap("renew a lease in", s.heartbeat.transact(ctx, func(b *pgx.Batch) {
-		b.Queue(renewLease, owner, lease.Microseconds())
+	return s.wrap("renew a lease in", s.heartbeat.Transact(ctx, func(b *pgx.Batch) {
+		b.Queue(s.sql.renewLease, owner, lease.Microseconds())
 	}))
 }
 
 const (
 	purgeRows = `
-DELETE FROM ferry_dedupe WHERE ctid = ANY (ARRAY(
-	SELECT ctid FROM ferry_dedupe d WHERE expires_at <= now() AND NOT (` + running + `)
+DELETE FROM {dedupe} WHERE ctid = ANY (ARRAY(
+	SELECT ctid FROM {dedupe} d WHERE expires_at <= now() AND NOT (` + running + `)
 	ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED))`
 
 	// The minute's grace keeps the purge away from a heartbeat that is merely late.
 	purgeOwners = `
-DELETE FROM ferry_owners WHERE ctid = ANY (ARRAY(
-	SELECT ctid FROM ferry_owners WHERE expires_at < now() - interval '1 minute' LIMIT $1 FOR UPDATE SKIP LOCKED))`
+DELETE FROM {owners} WHERE ctid = ANY (ARRAY(
+	SELECT ctid FROM {owners} WHERE expires_at < now() - interval '1 minute' LIMIT $1 FOR UPDATE SKIP LOCKED))`
 )
 
 func (s *Store) purge(ctx context.Context) (more bool, err error) {
-	err = s.work.transact(ctx, func(b *pgx.Batch) {
+	err = s.work.Transact(ctx, func(b *pgx.Batch) {
 		b.Queue(tuning)
-		for _, statement := range []string{purgeRows, purgeOwners} {
+		for _, statement := range []string{s.sql.purgeRows, s.sql.purgeOwners} {
 			b.Queue(statement, sqlstore.PurgeBatch).Exec(func(tag pgconn.CommandTag) error {
 				more = more || tag.RowsAffected() == sqlstore.PurgeBatch
 				return nil
@@ -97,8 +102,8 @@ func (s *Store) purge(ctx context.Context) (more bool, err error) {
 // ends no lease.
 func (s *Store) Close() error {
 	s.stopPurging()
-	s.work.close()
-	s.heartbeat.close()
+	s.work.Close()
+	s.heartbeat.Close()
 	return nil
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
 	"github.com/ferry/ferry/idempotency/storetest"
+	"github.com/ferry/ferry/internal/pgdb"
 	"github.com/ferry/ferry/internal/testenv"
 )
 
@@ -111,9 +112,9 @@ func TestHeartbeatNeverQueuesBehindClaims(t *testing.T) {
 		own := []idempotency.Result{results[0]}
 		group.Go(func() error { return s.Finish(t.Context(), own) })
 	}
-	await(t, "a full pool", func() bool { return s.work.conns.Stat().AcquiredConns() == 2 })
+	await(t, "a full pool", func() bool { return s.work.Stat().AcquiredConns() == 2 })
 
-	ctx, cancel := context.WithTimeout(t.Context(), callTimeout/2)
+	ctx, cancel := context.WithTimeout(t.Context(), pgdb.CallTimeout/2)
 	defer cancel()
 	must(t, s.Renew(ctx, 1, time.Hour))
 	run(t, user, "COMMIT")
@@ -135,7 +136,7 @@ func TestEveryCallHonoursItsContextOnAStalledLink(t *testing.T) {
 		} {
 			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 			start := time.Now()
-			if err := call(ctx); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > callTimeout/3 {
+			if err := call(ctx); !errors.Is(err, context.DeadlineExceeded) || time.Since(start) > pgdb.CallTimeout/3 {
 				t.Errorf("%s: got %v after %v", name, err, time.Since(start))
 			}
 			cancel()
@@ -158,7 +159,7 @@ func TestSilentConnectionKeepsNeitherItsPlaceNorCloseWaiting(t *testing.T) {
 	defer cancel()
 	wantError(t, s.Renew(ctx, 1, time.Hour), "deadline")
 	start := time.Now()
-	await(t, "an empty pool", func() bool { return s.heartbeat.conns.Stat().TotalConns() == 0 })
+	await(t, "an empty pool", func() bool { return s.heartbeat.Stat().TotalConns() == 0 })
 	must(t, s.Close())
 	if took := time.Since(start); took > 10*time.Second { // pgx alone takes 15
 		t.Errorf("took %v", took)
@@ -262,11 +263,11 @@ func TestPlansMadeForAnEmptyTableStayOnTheIndex(t *testing.T) {
 		columns := fmt.Sprintf("'{%s}', %s, %s, %s, %s, %s", strings.Join(numbers(5*size+size/2, size), ","),
 			each("'t'::text"), each("'g'::text"), each("2"), each("1"), each("1e9"))
 		for _, c := range []struct{ statement, arguments string }{
-			{claimRows, columns + ", " + each("false")},
-			{finishRows, columns + ", " + each("'done'::text") + ", " + each("NULL::bytea")},
-			{purgeRows, "1000"},
+			{s.sql.claimRows, columns + ", " + each("false")},
+			{s.sql.finishRows, columns + ", " + each("'done'::text") + ", " + each("NULL::bytea")},
+			{s.sql.purgeRows, "1000"},
 		} {
-			must(t, s.work.use(t.Context(), func(ctx context.Context, conn *pgx.Conn) error {
+			must(t, s.work.Use(t.Context(), func(ctx context.Context, conn *pgx.Conn) error {
 				var name string
 				must(t, conn.QueryRow(ctx, "SELECT name FROM pg_prepared_statements WHERE statement = $1", c.statement).Scan(&name))
 				run(t, conn, "BEGIN;"+tuning)

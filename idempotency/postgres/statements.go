@@ -1,5 +1,19 @@
 package postgres
 
+import "github.com/ferry/ferry/internal/schema"
+
+// statements are the texts of this package with the tables' names filled in.
+type statements struct{ claimRows, finishRows, completeRows, renewLease, purgeRows, purgeOwners string }
+
+// newStatements takes the tables as configured, and as found. A user's
+// transaction needs the latter, since it may have another search path.
+func newStatements(own, found schema.Schema) statements {
+	return statements{
+		claimRows: own.Expand(claimRows), finishRows: own.Expand(finishRows), completeRows: found.Expand(completeRows),
+		renewLease: own.Expand(renewLease), purgeRows: own.Expand(purgeRows), purgeOwners: own.Expand(purgeOwners),
+	}
+}
+
 // Both statements judge each row as their snapshot shows it, lock only the rows
 // that they will change, and skip any that is locked or has changed since. So
 // a row that a live claim holds is neither written nor locked by anyone else,
@@ -14,18 +28,18 @@ SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan'
 	set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 // running is true of a row d that a running lease holds.
-const running = `d.state = 'held' AND coalesce((SELECT o.expires_at > now() FROM ferry_owners o WHERE o.owner = d.owner), false)`
+const running = `d.state = 'held' AND coalesce((SELECT o.expires_at > now() FROM {owners} o WHERE o.owner = d.owner), false)`
 
 // lookUp joins each input i to its row d, by one probe of the primary key.
 const lookUp = `
 	LEFT JOIN LATERAL (
-		SELECT d.ctid AS version, d.*, ` + running + ` AS running FROM ferry_dedupe d
+		SELECT d.ctid AS version, d.*, ` + running + ` AS running FROM {dedupe} d
 		WHERE d.key = i.key AND d.topic = i.topic AND d.consumer_group = i.consumer_group LIMIT 1
 	) d ON true`
 
 // lock keeps each row s of seen that is still as it was seen, and locks it.
 const lock = `
-	JOIN LATERAL (SELECT ctid FROM ferry_dedupe WHERE ctid = s.version FOR UPDATE SKIP LOCKED) l ON l.ctid = s.version`
+	JOIN LATERAL (SELECT ctid FROM {dedupe} WHERE ctid = s.version FOR UPDATE SKIP LOCKED) l ON l.ctid = s.version`
 
 // claimRows returns a row for each claim that is granted or a duplicate.
 const claimRows = `
@@ -45,7 +59,7 @@ WITH seen AS MATERIALIZED (
 	SELECT s.* FROM seen s` + lock + `
 	WHERE s.verdict IN ('expired', 'available', 'crashed')
 ), taken AS (
-	UPDATE ferry_dedupe d SET state = 'held', owner = s.owner, seq = s.seq, alone = s.alone,
+	UPDATE {dedupe} d SET state = 'held', owner = s.owner, seq = s.seq, alone = s.alone,
 		expires_at = now() + s.retention * interval '1 microsecond',
 		progress = CASE WHEN s.verdict <> 'expired' THEN d.progress END,
 		crashes = CASE s.verdict WHEN 'expired' THEN 0 WHEN 'crashed' THEN d.crashes + 1 ELSE d.crashes END,
@@ -53,7 +67,7 @@ WITH seen AS MATERIALIZED (
 	FROM locked s WHERE d.ctid = s.version
 	RETURNING s.n, d.progress, d.crashes, d.crashes_alone
 ), inserted AS (
-	INSERT INTO ferry_dedupe (key, topic, consumer_group, state, owner, seq, alone, expires_at)
+	INSERT INTO {dedupe} (key, topic, consumer_group, state, owner, seq, alone, expires_at)
 	SELECT key, topic, consumer_group, 'held', owner, seq, alone, now() + retention * interval '1 microsecond'
 	FROM seen WHERE verdict = 'new' ORDER BY n
 	ON CONFLICT DO NOTHING
@@ -86,7 +100,7 @@ WITH seen AS MATERIALIZED (
 	SELECT s.* FROM seen s` + lock + `
 	WHERE s.verdict = 'held'
 ), finished AS (
-	UPDATE ferry_dedupe d SET state = CASE s.outcome WHEN 'done' THEN 'done' ELSE 'free' END,
+	UPDATE {dedupe} d SET state = CASE s.outcome WHEN 'done' THEN 'done' ELSE 'free' END,
 		expires_at = now() + s.retention * interval '1 microsecond',
 		progress = CASE s.outcome WHEN 'released' THEN d.progress ELSE s.progress END,
 		crashes = CASE s.outcome WHEN 'released' THEN d.crashes ELSE 0 END,
@@ -97,3 +111,27 @@ WITH seen AS MATERIALIZED (
 SELECT n, true FROM seen WHERE verdict = 'lost'
 UNION ALL
 (SELECT n, false FROM seen WHERE verdict = 'held' EXCEPT SELECT n, false FROM finished)`
+
+// completeRows runs in a user's transaction, and selects a row for each claim
+// that it recorded.
+//
+// It is an upsert because an UPDATE would search the index, and at SERIALIZABLE
+// that locks index pages, on which unrelated handlers would then conflict. What
+// it inserts where a row is missing has expired already. Its input is JSON
+// because drivers differ in how they take arrays.
+//
+// The server ends a session that then stays idle for $2 milliseconds, so that a
+// frozen process can neither keep the rows locked nor commit late.
+const completeRows = `
+WITH recorded AS (
+	INSERT INTO {dedupe} AS d (key, topic, consumer_group, state, owner, seq, expires_at)
+	SELECT key, topic, consumer_group, 'free', owner, seq, '-infinity'
+	FROM json_to_recordset($1::text::json) AS i (key text, topic text, consumer_group text, owner bigint, seq bigint)
+	WHERE (SELECT set_config('idle_in_transaction_session_timeout', least($2::bigint,
+		nullif(extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0)::bigint)::text, true)) <> ''
+	ON CONFLICT (key, topic, consumer_group) DO UPDATE SET state = 'done', progress = NULL, crashes = 0, crashes_alone = 0,
+		expires_at = clock_timestamp() + $3::bigint * interval '1 microsecond'
+	WHERE d.owner = excluded.owner AND d.seq = excluded.seq AND d.state = 'held'
+	RETURNING d.state
+)
+SELECT FROM recorded WHERE state = 'done'`

@@ -5,19 +5,22 @@ import (
 	"database/sql"
 	"sync"
 	"time"
+
+	"github.com/ferry/ferry/internal/schema"
 )
 
 // A batch is one transaction on the dedupe file.
 type batch struct {
 	conn       *sql.Conn
+	tables     schema.Schema
 	now        int64
 	liveOwners func() (string, error) // read once, and only if a row needs it
 	statements map[string]*sql.Stmt
 }
 
 func (s *Store) inBatch(ctx context.Context, wait time.Duration, work func(context.Context, *batch) error) error {
-	return s.dedupe.write(ctx, wait, func(uncancelled context.Context, conn *sql.Conn) error {
-		b := &batch{conn: conn, now: now(), statements: map[string]*sql.Stmt{}}
+	return s.dedupe.Write(ctx, wait, func(uncancelled context.Context, conn *sql.Conn) error {
+		b := &batch{conn: conn, tables: s.tables, now: now(), statements: map[string]*sql.Stmt{}}
 		b.liveOwners = sync.OnceValues(func() (string, error) { return s.liveOwners(ctx, b.now) })
 		defer func() {
 			for _, statement := range b.statements {
@@ -32,7 +35,7 @@ func (b *batch) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
 	if statement, ok := b.statements[query]; ok {
 		return statement, nil
 	}
-	statement, err := b.conn.PrepareContext(ctx, query)
+	statement, err := b.conn.PrepareContext(ctx, b.tables.Expand(query))
 	if err == nil {
 		b.statements[query] = statement
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
+	"github.com/ferry/ferry/internal/sqlitedb"
 )
 
 // claimWait outlasts other processes' batches, but not a user's transaction.
@@ -15,20 +16,20 @@ const claimWait = time.Second
 
 const (
 	insertRow = `
-INSERT INTO ferry_dedupe (key, topic, consumer_group, state, owner, seq, expires_at, alone)
+INSERT INTO {dedupe} (key, topic, consumer_group, state, owner, seq, expires_at, alone)
 VALUES (?, ?, ?, 'held', ?, ?, ?, ?) ON CONFLICT DO NOTHING`
 
 	selectRow = `
 SELECT state, owner, seq, expires_at, alone, crashes, crashes_alone, progress,
 	state = 'held' AND owner IN (SELECT value FROM json_each(?))
-FROM ferry_dedupe WHERE key = ? AND topic = ? AND consumer_group = ?`
+FROM {dedupe} WHERE key = ? AND topic = ? AND consumer_group = ?`
 
 	takeRow = `
-UPDATE ferry_dedupe SET state = 'held', owner = ?, seq = ?, expires_at = ?, alone = ?, crashes = ?, crashes_alone = ?, progress = ?
+UPDATE {dedupe} SET state = 'held', owner = ?, seq = ?, expires_at = ?, alone = ?, crashes = ?, crashes_alone = ?, progress = ?
 WHERE key = ? AND topic = ? AND consumer_group = ?`
 
 	finishRow = `
-UPDATE ferry_dedupe SET state = ?1, expires_at = ?2, progress = iif(?3, progress, ?4),
+UPDATE {dedupe} SET state = ?1, expires_at = ?2, progress = iif(?3, progress, ?4),
 	crashes = iif(?3, crashes, 0), crashes_alone = iif(?3, crashes_alone, 0)
 WHERE key = ?5 AND topic = ?6 AND consumer_group = ?7 AND owner = ?8 AND seq = ?9 AND state = 'held' AND expires_at > ?10`
 )
@@ -65,7 +66,7 @@ func (s *Store) Claim(ctx context.Context, claims []idempotency.Claim) error {
 	if err != nil {
 		sqlstore.Unanswer(sorted)
 	}
-	if errors.Is(err, errLocked) && ctx.Err() == nil {
+	if errors.Is(err, sqlitedb.ErrLocked) && ctx.Err() == nil {
 		s.log.Warn("another transaction keeps the dedupe file locked, so messages wait")
 		return nil
 	}
@@ -132,7 +133,7 @@ func (b *batch) load(ctx context.Context, row idempotency.Row) (record, error) {
 // Finish implements [idempotency.Store].
 func (s *Store) Finish(ctx context.Context, results []idempotency.Result) error {
 	sorted := sqlstore.Results(results)
-	return s.wrap("finish claims in", s.inBatch(ctx, lockWait, func(ctx context.Context, b *batch) error {
+	return s.wrap("finish claims in", s.inBatch(ctx, sqlitedb.LockWait, func(ctx context.Context, b *batch) error {
 		for _, r := range sorted {
 			if err := b.finish(ctx, r); err != nil {
 				return err

@@ -6,16 +6,17 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
+	"github.com/ferry/ferry/internal/sqlitedb"
 )
 
 // Renew implements idempotency.Store. It also purges the owners whose leases
 // are over, which costs nothing more in the same commit.
 func (s *Store) Renew(ctx context.Context, owner int64, lease time.Duration) error {
-	return s.wrap("renew a lease in", s.owners.write(ctx, lockWait, func(ctx context.Context, conn *sql.Conn) error {
+	return s.wrap("renew a lease in", s.owners.Write(ctx, sqlitedb.LockWait, func(ctx context.Context, conn *sql.Conn) error {
 		at := now()
-		_, err := conn.ExecContext(ctx, `INSERT OR REPLACE INTO ferry_owners (owner, expires_at) VALUES (?, ?)`, owner, at+lease.Milliseconds())
+		_, err := conn.ExecContext(ctx, s.tables.Expand(`INSERT OR REPLACE INTO {owners} (owner, expires_at) VALUES (?, ?)`), owner, at+lease.Milliseconds())
 		if err == nil {
-			_, err = conn.ExecContext(ctx, `DELETE FROM ferry_owners WHERE expires_at <= ?`, at)
+			_, err = conn.ExecContext(ctx, s.tables.Expand(`DELETE FROM {owners} WHERE expires_at <= ?`), at)
 		}
 		return err
 	}))
@@ -27,17 +28,17 @@ func (s *Store) Renew(ctx context.Context, owner int64, lease time.Duration) err
 // claims, so no row that the caller sees can have an owner that is yet to appear.
 func (s *Store) liveOwners(ctx context.Context, at int64) (string, error) {
 	var owners string
-	err := whileLocked(ctx, lockWait, func() error {
-		return s.owners.db.QueryRowContext(ctx, `SELECT json_group_array(owner) FROM ferry_owners WHERE expires_at > ?`, at).Scan(&owners)
+	err := sqlitedb.WhileLocked(ctx, sqlitedb.LockWait, func() error {
+		return s.owners.DB.QueryRowContext(ctx, s.tables.Expand(`SELECT json_group_array(owner) FROM {owners} WHERE expires_at > ?`), at).Scan(&owners)
 	})
 	return owners, err
 }
 
 const (
-	anyExpired = `SELECT EXISTS (SELECT 1 FROM ferry_dedupe WHERE expires_at <= ?)`
+	anyExpired = `SELECT EXISTS (SELECT 1 FROM {dedupe} WHERE expires_at <= ?)`
 	purgeRows  = `
-DELETE FROM ferry_dedupe WHERE (key, topic, consumer_group) IN (
-	SELECT key, topic, consumer_group FROM ferry_dedupe
+DELETE FROM {dedupe} WHERE (key, topic, consumer_group) IN (
+	SELECT key, topic, consumer_group FROM {dedupe}
 	WHERE expires_at <= ? AND NOT (state = 'held' AND owner IN (SELECT value FROM json_each(?)))
 	ORDER BY expires_at LIMIT ?)`
 )
@@ -45,11 +46,11 @@ DELETE FROM ferry_dedupe WHERE (key, topic, consumer_group) IN (
 func (s *Store) purge(ctx context.Context) (more bool, err error) {
 	// Looking first spares an idle file the write lock.
 	var due bool
-	err = whileLocked(ctx, lockWait, func() error { return s.dedupe.db.QueryRowContext(ctx, anyExpired, now()).Scan(&due) })
+	err = sqlitedb.WhileLocked(ctx, sqlitedb.LockWait, func() error { return s.dedupe.DB.QueryRowContext(ctx, s.tables.Expand(anyExpired), now()).Scan(&due) })
 	if err != nil || !due {
 		return false, err
 	}
-	err = s.inBatch(ctx, lockWait, func(ctx context.Context, b *batch) error {
+	err = s.inBatch(ctx, sqlitedb.LockWait, func(ctx context.Context, b *batch) error {
 		owners, err := b.liveOwners()
 		if err != nil {
 			return err

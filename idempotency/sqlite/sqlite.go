@@ -7,25 +7,15 @@ package sqlite
 
 import (
 	"context"
-	"embed"
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
-	"github.com/ferry/ferry/internal/endpoint"
-)
-
-//go:embed migrations
-var migrations embed.FS
-
-var (
-	dedupeSchema = sqlstore.Schema{Component: "dedupe", Tables: []string{"ferry_dedupe"}, Migrations: migrations, Dir: "migrations/dedupe"}
-	ownersSchema = sqlstore.Schema{Component: "owners", Tables: []string{"ferry_owners"}, Migrations: migrations, Dir: "migrations/owners"}
+	"github.com/ferry/ferry/internal/schema"
+	"github.com/ferry/ferry/internal/sqlitedb"
 )
 
 // Options are the settings that a config file cannot hold.
@@ -37,7 +27,8 @@ type Options struct {
 // A Store is an idempotency.Store on SQLite.
 type Store struct {
 	name           string
-	dedupe, owners *file
+	tables         schema.Schema
+	dedupe, owners *sqlitedb.File
 	log            *sqlstore.Warner
 	stopPurging    func()
 }
@@ -45,48 +36,27 @@ type Store struct {
 // Open opens the file that cfg.Idempotency.Store names as sqlite://path. Unless
 // cfg.Topology is verify, it makes the folder, the files and their tables.
 func Open(ctx context.Context, cfg config.Config, opts Options) (*Store, error) {
-	path, err := pathOf(cfg)
+	path, err := sqlitedb.Path(cfg.Idempotency.Store)
 	if err != nil {
-		return nil, err
+		return nil, cfg.Problem("idempotency.store", err.Error())
 	}
-	s := &Store{name: "sqlite://" + path}
+	s := &Store{name: "sqlite://" + path, tables: schema.Dedupe(schema.SQLite, cfg.Tables)}
 	s.log = sqlstore.NewWarner(opts.Logger, s.name)
-	if s.dedupe, err = openFile(ctx, path, dedupeSchema, cfg.Topology); err != nil {
+	if s.dedupe, err = sqlitedb.Open(ctx, path, s.tables, cfg.Topology); err != nil {
 		return nil, s.wrap("open", err)
 	}
-	// Processes that reach the table through different links must share leases.
-	if path, err = filepath.EvalSymlinks(path); err == nil {
-		s.owners, err = openFile(ctx, path+"-owners", ownersSchema, cfg.Topology)
-	}
+	s.owners, err = sqlitedb.Open(ctx, sqlitedb.LeasesPath(path), schema.Leases(cfg.Tables), cfg.Topology)
 	if err != nil {
-		return nil, s.wrap("open the leases of", errors.Join(err, s.dedupe.db.Close()))
+		return nil, s.wrap("open the leases of", errors.Join(err, s.dedupe.DB.Close()))
 	}
 	s.stopPurging = sqlstore.StartPurging(s.log, s.purge)
 	return s, nil
 }
 
-func pathOf(cfg config.Config) (string, error) {
-	e, err := endpoint.Parse(cfg.Idempotency.Store)
-	var text string
-	switch {
-	case err != nil || e.Scheme != "sqlite" || e.Path == "":
-		text = "needs the form sqlite://path"
-	case e.Path == ":memory:":
-		text = "sqlite needs a file: for a store in memory, write memory://"
-	case strings.Contains(e.Path, "?"):
-		text = "sqlite takes no options: remove the ? and what follows it"
-	case strings.HasPrefix(e.Path, "~/"):
-		text = "a ~ is not expanded: write ${HOME}"
-	default:
-		return e.Path, nil
-	}
-	return "", cfg.Problem("idempotency.store", text)
-}
-
 // Close stops the purge and closes the files. It ends no lease.
 func (s *Store) Close() error {
 	s.stopPurging()
-	return s.wrap("close", errors.Join(s.dedupe.db.Close(), s.owners.db.Close()))
+	return s.wrap("close", errors.Join(s.dedupe.DB.Close(), s.owners.DB.Close()))
 }
 
 func (s *Store) wrap(verb string, err error) error {

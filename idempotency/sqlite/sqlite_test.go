@@ -20,6 +20,7 @@ import (
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/idempotency/internal/sqlstore"
 	"github.com/ferry/ferry/idempotency/storetest"
+	"github.com/ferry/ferry/internal/sqlitedb"
 )
 
 func newFile(t *testing.T) (path, url string) {
@@ -62,8 +63,8 @@ func TestOpenMakesADurableFileAndItsFolder(t *testing.T) {
 	s := open(t, "SQLite://"+path)
 	_, err := os.Stat(path)
 	must(t, err)
-	for _, f := range []*file{s.dedupe, s.owners} {
-		if got := value(t, f.db, "PRAGMA journal_mode") + " " + value(t, f.db, "PRAGMA synchronous"); got != "wal 2" {
+	for _, f := range []*sqlitedb.File{s.dedupe, s.owners} {
+		if got := value(t, f.DB, "PRAGMA journal_mode") + " " + value(t, f.DB, "PRAGMA synchronous"); got != "wal 2" {
 			t.Errorf("got %s, want WAL and FULL", got)
 		}
 	}
@@ -192,7 +193,7 @@ func TestNoStatementScansTheTable(t *testing.T) {
 	_, url := newFile(t)
 	s := open(t, url)
 	for statement, parameters := range map[string]int{selectRow: 4, takeRow: 10, finishRow: 10, anyExpired: 1, purgeRows: 3} {
-		rows, err := s.dedupe.db.Query("EXPLAIN QUERY PLAN "+statement, make([]any, parameters)...)
+		rows, err := s.dedupe.DB.Query("EXPLAIN QUERY PLAN "+s.tables.Expand(statement), make([]any, parameters)...)
 		must(t, err)
 		var plan string
 		for rows.Next() {

@@ -1,3 +1,4 @@
+// Package sqlstore holds what the SQL stores share.
 package sqlstore
 
 import (

@@ -8,38 +8,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/fstest"
 	"testing/synctest"
 	"time"
-
-	"github.com/ferry/ferry/config"
 )
-
-func TestOnlyMissingVersionsAreApplied(t *testing.T) {
-	schema := Schema{Component: "c", Tables: []string{"t"}, Dir: "m", Migrations: fstest.MapFS{
-		"m/0001_a.sql": {Data: []byte("one")}, "m/0002_b.sql": {Data: []byte("two")},
-	}}
-	all := []string{"t", VersionTable}
-	for _, c := range []struct {
-		found    Found
-		topology config.Topology
-		scripts  string
-		refusal  string
-	}{
-		{Found{}, "", "one two", ""},
-		{Found{1, all}, config.TopologyCreate, "two", ""},
-		{Found{2, all}, config.TopologyVerify, "", ""},
-		{Found{}, config.TopologyVerify, "", "missing (t, ferry_schema)"},
-		{Found{1, all}, config.TopologyVerify, "", "version 1, not 2"},
-		{Found{2, all[1:]}, config.TopologyCreate, "", "missing (t)"},
-		{Found{3, all}, config.TopologyCreate, "", "upgrade Ferry"},
-	} {
-		scripts, err := schema.Pending(c.found, c.topology)
-		if strings.Join(scripts, " ") != c.scripts || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
-			t.Errorf("%+v: got %q, %v", c, scripts, err)
-		}
-	}
-}
 
 func TestPurgeClearsABacklogAndThenRests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

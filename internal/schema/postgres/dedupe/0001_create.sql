@@ -1,10 +1,5 @@
-CREATE TABLE IF NOT EXISTS ferry_schema (
-    component text PRIMARY KEY,
-    version   integer NOT NULL
-);
-
 -- The columns of fixed width come first, so that none needs padding.
-CREATE TABLE ferry_dedupe (
+CREATE TABLE {dedupe} (
     owner          bigint NOT NULL,
     seq            bigint NOT NULL,
     expires_at     timestamptz NOT NULL,
@@ -19,12 +14,10 @@ CREATE TABLE ferry_dedupe (
     PRIMARY KEY (key, topic, consumer_group)
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 
-CREATE INDEX ferry_dedupe_expiry ON ferry_dedupe (expires_at);
+CREATE INDEX "{name}_expiry" ON {dedupe} (expires_at);
 
 -- No foreign key points here: a heartbeat must share no lock with a claim.
-CREATE TABLE ferry_owners (
+CREATE TABLE {owners} (
     owner      bigint PRIMARY KEY,
     expires_at timestamptz NOT NULL
 ) WITH (fillfactor = 50);
-
-INSERT INTO ferry_schema VALUES ('dedupe', 1);

@@ -1,9 +1,4 @@
-CREATE TABLE IF NOT EXISTS ferry_schema (
-    component TEXT PRIMARY KEY,
-    version   INTEGER NOT NULL
-) STRICT;
-
-CREATE TABLE ferry_dedupe (
+CREATE TABLE {dedupe} (
     key            TEXT NOT NULL,
     topic          TEXT NOT NULL,
     consumer_group TEXT NOT NULL,
@@ -18,6 +13,4 @@ CREATE TABLE ferry_dedupe (
     PRIMARY KEY (key, topic, consumer_group)
 ) STRICT, WITHOUT ROWID;
 
-CREATE INDEX ferry_dedupe_expiry ON ferry_dedupe (expires_at);
-
-INSERT INTO ferry_schema VALUES ('dedupe', 1);
+CREATE INDEX "{name}_expiry" ON {dedupe} (expires_at);

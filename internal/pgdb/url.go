@@ -1,4 +1,4 @@
-package postgres
+package pgdb
 
 import (
 	"cmp"
@@ -25,10 +25,10 @@ var (
 		"in a password or a value, write % as %25, ? as %3F, @ as %40 and & as %26")
 )
 
-// parseURL repeats no secret in its errors. It refuses a URL in which a piece of
+// ParseURL repeats no secret in its errors. It refuses a URL in which a piece of
 // a password could pass for a host, a database or a parameter, since pgx and
 // the server repeat those in theirs.
-func parseURL(raw string) (*pgxpool.Config, error) {
+func ParseURL(raw string) (*pgxpool.Config, error) {
 	e, err := endpoint.Parse(raw)
 	_, query, _ := strings.Cut(strings.TrimSpace(raw), "?")
 	if err != nil || e.Scheme != "postgres" && e.Scheme != "postgresql" {
@@ -72,8 +72,8 @@ func parseURL(raw string) (*pgxpool.Config, error) {
 
 func escape(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
 
-// nameOf names the database for a log or an error.
-func nameOf(settings *pgxpool.Config) string {
+// Name names the database for a log or an error.
+func Name(settings *pgxpool.Config) string {
 	c := settings.ConnConfig
 	return "postgres://" + net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))) + "/" + c.Database
 }

@@ -1,4 +1,5 @@
-package postgres
+// Package pgdb connects Ferry's own tables to PostgreSQL, and migrates them.
+package pgdb
 
 import (
 	"context"
@@ -13,20 +14,21 @@ import (
 )
 
 const (
-	// callTimeout bounds a call whose caller set no earlier deadline.
-	callTimeout = 30 * time.Second
+	// CallTimeout bounds a call whose caller set no earlier deadline.
+	CallTimeout = 30 * time.Second
 
 	// closeGrace is how long connections get to say goodbye.
 	closeGrace = 500 * time.Millisecond
 )
 
-// A pool is a pgx pool that a dead link can neither clog nor keep from closing.
-type pool struct {
+// A Pool is a pgx pool that a dead link can neither clog nor keep from closing.
+type Pool struct {
 	conns *pgxpool.Pool
 	sever context.CancelFunc // closes every socket
 }
 
-func newPool(settings *pgxpool.Config) (*pool, error) {
+// NewPool connects on first need. It keeps settings, and changes them.
+func NewPool(settings *pgxpool.Config) (*Pool, error) {
 	open, sever := context.WithCancel(context.Background())
 	dial := settings.ConnConfig.DialFunc
 	settings.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -39,7 +41,7 @@ func newPool(settings *pgxpool.Config) (*pool, error) {
 		}
 		return socket{conn, context.AfterFunc(open, func() { conn.Close() })}, nil
 	}
-	// A ping is a round trip more. Instead, use repeats a call that meets a dead
+	// A ping is a round trip more. Instead, Use repeats a call that meets a dead
 	// connection.
 	settings.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
 	conns, err := pgxpool.NewWithConfig(open, settings)
@@ -47,7 +49,7 @@ func newPool(settings *pgxpool.Config) (*pool, error) {
 		sever()
 		return nil, err
 	}
-	return &pool{conns, sever}, nil
+	return &Pool{conns, sever}, nil
 }
 
 type socket struct {
@@ -60,15 +62,19 @@ func (s socket) Close() error {
 	return s.Conn.Close()
 }
 
-func (p *pool) close() {
+// Stat counts the connections.
+func (p *Pool) Stat() *pgxpool.Stat { return p.conns.Stat() }
+
+// Close drops the connections, also on a stalled link.
+func (p *Pool) Close() {
 	defer time.AfterFunc(closeGrace, p.sever).Stop()
 	p.conns.Close()
 	p.sever()
 }
 
-// use runs work on a connection, and once more on a new one if that was dead.
-func (p *pool) use(ctx context.Context, work func(context.Context, *pgx.Conn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+// Use runs work on a connection, and once more on a new one if that was dead.
+func (p *Pool) Use(ctx context.Context, work func(context.Context, *pgx.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
 	defer cancel()
 	dead, err := p.useOnce(ctx, work)
 	if dead && ctx.Err() == nil {
@@ -80,7 +86,7 @@ func (p *pool) use(ctx context.Context, work func(context.Context, *pgx.Conn) er
 	return err
 }
 
-func (p *pool) useOnce(ctx context.Context, work func(context.Context, *pgx.Conn) error) (dead bool, err error) {
+func (p *Pool) useOnce(ctx context.Context, work func(context.Context, *pgx.Conn) error) (dead bool, err error) {
 	conn, err := p.conns.Acquire(ctx)
 	if err != nil {
 		return false, err
@@ -98,18 +104,18 @@ func (p *pool) useOnce(ctx context.Context, work func(context.Context, *pgx.Conn
 	return true, err
 }
 
-// transact sends what fill queues as one transaction in one round trip, so no
+// Transact sends what fill queues as one transaction in one round trip, so no
 // lock is held while the server waits for this process. Fill may run twice.
 //
 // Nothing is set on the session, which a pooler may hand to another client.
-func (p *pool) transact(ctx context.Context, fill func(*pgx.Batch)) error {
-	return p.use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+func (p *Pool) Transact(ctx context.Context, fill func(*pgx.Batch)) error {
+	return p.Use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		var b pgx.Batch
 		b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
 		fill(&b)
 		b.Queue("COMMIT")
 		err := conn.SendBatch(ctx, &b).Close()
-		if isContention(err) {
+		if IsContention(err) {
 			if _, err := conn.Exec(ctx, "ROLLBACK"); err != nil {
 				return err
 			}
@@ -118,8 +124,8 @@ func (p *pool) transact(ctx context.Context, fill func(*pgx.Batch)) error {
 	})
 }
 
-// isContention reports whether err is a lock timeout or a deadlock.
-func isContention(err error) bool {
+// IsContention reports whether err is a lock timeout or a deadlock.
+func IsContention(err error) bool {
 	var failure *pgconn.PgError
 	return errors.As(err, &failure) && (failure.Code == "55P03" || failure.Code == "40P01")
 }
