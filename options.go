@@ -24,7 +24,7 @@ func WithLogger(log *slog.Logger) Option {
 	return func(o *options) { o.Logger = log }
 }
 
-// WithMiddleware wraps every handler, the first outermost.
+// WithMiddleware wraps every handler but a batch handler, the first outermost.
 func WithMiddleware(middleware ...Middleware) Option {
 	return func(o *options) { o.middleware = append(o.middleware, middleware...) }
 }

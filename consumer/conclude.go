@@ -17,8 +17,15 @@ func (s *subscription) conclude(j *job, e ending) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.passOn(j, e)
+	s.dispatch()
+}
+
+// passOn moves j on from a turn whose claim has ended. s.mu is held.
+func (s *subscription) passOn(j *job, e ending) {
+	j.beginErr = beginError(j)
 	switch e {
-	case succeeded:
+	case succeeded, duplicate:
 		s.finish(j, e)
 	case failed, deferred:
 		s.follow(j)
@@ -29,11 +36,15 @@ func (s *subscription) conclude(j *job, e ending) {
 	default:
 		s.enqueue(j)
 	}
-	s.dispatch()
 }
 
 // finishClaim stores how the turn ended, and returns the ending to act on.
 func (s *subscription) finishClaim(j *job, e ending) ending {
+	if j.tx.Committed {
+		j.claim.Committed()
+		j.claim = nil
+		return succeeded
+	}
 	outcome, progress := idempotency.Released, []byte(nil)
 	switch e {
 	case succeeded:
@@ -51,6 +62,9 @@ func (s *subscription) finishClaim(j *job, e ending) ending {
 	case lost:
 		// The row's new holder decides. Asking again learns what it decided.
 		return interrupted
+	case e == failed && j.tx.Written:
+		// The transaction may have committed all the same. Asking again tells.
+		return interrupted
 	case err != nil && e == succeeded:
 		// Only a shutdown gives up. Acking all the same risks that a duplicate
 		// runs, where giving the message back would make sure of it.
@@ -67,6 +81,9 @@ func (s *subscription) finish(j *job, e ending) {
 		s.handler.counts.duplicates.Add(1)
 	} else {
 		s.handler.counts.done.Add(1)
+		if j.attempt.Key == "" {
+			s.handler.counts.unkeyed.Add(1)
+		}
 	}
 	s.ack(j)
 }

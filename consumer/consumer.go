@@ -21,7 +21,6 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/claims"
-	"github.com/ferry/ferry/internal/route"
 	"github.com/ferry/ferry/message"
 )
 
@@ -34,7 +33,7 @@ type Options struct {
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 
-	// Middleware wraps every handler, the first outermost.
+	// Middleware wraps every handler but a batch handler, the first outermost.
 	Middleware []message.Middleware
 }
 
@@ -51,15 +50,6 @@ type Consumer struct {
 	handlers map[string]*handler
 	current  *run
 	closed   bool
-}
-
-// A handler is what was registered for a subscription. It outlives a run.
-type handler struct {
-	message.Handler
-	key    func(*message.Message) string
-	counts counts
-
-	warnUnkeyed sync.Once
 }
 
 // New returns a consumer, or every reason why the broker or the options cannot
@@ -88,43 +78,6 @@ func New(cfg config.Config, broker adapters.Broker, opts Options) (*Consumer, er
 		cfg: cfg, broker: broker, opts: opts, host: host, secrets: secretsOf(cfg),
 		handlers: map[string]*handler{},
 	}, nil
-}
-
-// A HandleOption changes how one subscription is handled.
-type HandleOption func(*handler)
-
-// WithKey takes each message's idempotency key from f, in place of the config's
-// rule or the message's ID. An empty result means that the message has none.
-func WithKey(f func(*message.Message) string) HandleOption {
-	return func(h *handler) { h.key = f }
-}
-
-// Handle registers the handler of a subscription, before [Consumer.Run].
-func (c *Consumer) Handle(subscription string, h message.Handler, opts ...HandleOption) error {
-	if _, err := route.Subscription(c.cfg, subscription); err != nil {
-		return err
-	}
-	if f, isFunc := h.(message.HandlerFunc); h == nil || isFunc && f == nil {
-		return fmt.Errorf("subscription %s: the handler is nil", subscription)
-	}
-	for _, wrap := range slices.Backward(c.opts.Middleware) {
-		h = wrap(h)
-	}
-	registered := &handler{Handler: h}
-	for _, opt := range opts {
-		opt(registered)
-	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.current != nil:
-		return fmt.Errorf("subscription %s: Run has begun: call Handle before it", subscription)
-	case c.handlers[subscription] != nil:
-		return fmt.Errorf("subscription %s already has a handler: use a Mux to pick one by type", subscription)
-	}
-	c.handlers[subscription] = registered
-	return nil
 }
 
 // A run is one call of [Consumer.Run].

@@ -45,10 +45,11 @@ func newGate(patience time.Duration) *gate {
 	return &gate{shares: semaphore.NewWeighted(allShares), patience: patience}
 }
 
-// enterGate waits for j's share, and gives up if j is withdrawn.
-func (s *subscription) enterGate(j *job) bool {
-	if !j.suspect && s.gate.shares.TryAcquire(1) {
-		j.share = 1
+// enterGate waits for j's share, and gives up if j is withdrawn. The first job of
+// a batch takes all n shares at once, since a suspect may come between any two.
+func (s *subscription) enterGate(j *job, n int) bool {
+	if !j.suspect && s.gate.shares.TryAcquire(int64(n)) {
+		j.share = int64(n)
 		return true
 	}
 	ctx, cancel := context.WithCancel(s.admitting)
@@ -60,14 +61,13 @@ func (s *subscription) enterGate(j *job) bool {
 	}
 	j.atGate = cancel
 	s.mu.Unlock()
-	entered := s.gate.wait(ctx, j)
+	entered := s.gate.wait(ctx, j, int64(n))
 	s.mu.Lock()
 	j.atGate = nil
 	return entered
 }
 
-func (g *gate) wait(ctx context.Context, j *job) bool {
-	share := int64(1)
+func (g *gate) wait(ctx context.Context, j *job, share int64) bool {
 	if j.suspect {
 		if until := g.restUntil.Load(); until != nil && time.Now().Before(*until) {
 			return false

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -11,9 +12,9 @@ import (
 const stuckGrace = 10 * time.Second
 
 // Health is nil while the consumer is running and nothing holds it up. It names
-// a broker or store that is failing, copies that cannot be written, and
-// handlers that ignore their timeout. All but the last mend by themselves, so
-// it suits a readiness probe rather than a liveness probe.
+// a broker or store that is failing, copies that cannot be written,
+// transactions that cannot begin, and handlers that ignore their timeout. A
+// restart mends only the last, so it suits a readiness probe rather than a liveness probe.
 func (c *Consumer) Health() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -34,13 +35,14 @@ func (c *Consumer) Health() error {
 
 func (s *subscription) health() error {
 	var stuck, uncopied int
-	var copyErr error
+	var copyErr, beginErr error
 	s.mu.Lock()
 	source := s.source
 	for _, j := range s.jobs {
 		if j.copyErr != nil {
 			uncopied, copyErr = uncopied+1, j.copyErr
 		}
+		beginErr = cmp.Or(beginErr, j.beginErr)
 		if j.call.ctx != nil {
 			if deadline, _ := j.call.ctx.Deadline(); time.Since(deadline) > stuckGrace {
 				stuck++
@@ -53,6 +55,9 @@ func (s *subscription) health() error {
 		return errors.New("not subscribed yet")
 	}
 	errs := []error{source.Health()}
+	if beginErr != nil {
+		errs = append(errs, errors.New(s.scrub(beginErr.Error())))
+	}
 	if uncopied > 0 {
 		errs = append(errs, fmt.Errorf("%d retries or dead letters cannot be stored: %w", uncopied, copyErr))
 	}

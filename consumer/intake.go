@@ -109,7 +109,9 @@ func revive(state *wire.State, from message.Origin) *wire.State {
 func (s *subscription) admit(jobs []*job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	now := time.Now()
 	for _, j := range jobs {
+		j.arrived = now
 		j.index, s.jobs = len(s.jobs), append(s.jobs, j)
 		s.due.charge(j)
 		switch {

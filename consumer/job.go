@@ -2,10 +2,12 @@ package consumer
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/intx"
 	"github.com/ferry/ferry/internal/lanes"
 	"github.com/ferry/ferry/internal/running"
 	"github.com/ferry/ferry/internal/wire"
@@ -16,6 +18,7 @@ import (
 type job struct {
 	receipt adapters.Receipt
 	size    int
+	arrived time.Time
 
 	// These belong to whichever goroutine has the job while it is active.
 	msg      message.Message
@@ -28,17 +31,21 @@ type job struct {
 	oversize bool        // no retry copy fits the broker
 	stalls   int         // waits in a row for the store or the broker
 	claim    *claims.Claim
-	share    int64 // of the gate
+	share    int64       // of the gate
+	tx       intx.Report // of this turn's call
+	ending   ending      // of this turn, in a batch
+	cohort   *cohort     // set while a failed batch is narrowed down
 
 	// These are guarded by subscription.mu.
-	entry   lanes.Entry[*job]
-	index   int // in subscription.jobs
-	budget  *budget
-	active  bool               // a goroutine has it, and will move it on
-	timer   *time.Timer        // set while it is parked
-	call    call               // set while it is in its handler
-	atGate  context.CancelFunc // set while it waits there
-	copyErr error              // why its copy is not stored yet
+	entry    lanes.Entry[*job]
+	index    int // in subscription.jobs
+	budget   *budget
+	active   bool               // a goroutine has it, and will move it on
+	timer    *time.Timer        // set while it is parked
+	call     call               // set while it is in its handler
+	atGate   context.CancelFunc // set while it waits there
+	copyErr  error              // why its copy is not stored yet
+	beginErr error              // why its last transaction could not begin
 }
 
 // A call is a handler at work.
@@ -53,6 +60,16 @@ func (j *job) endCall() {
 		j.call.cancel()
 		j.call = call{}
 	}
+}
+
+// forHandler returns a copy, so that a handler cannot change what a retry carries.
+func (j *job) forHandler() message.Message {
+	m := j.msg
+	m.Headers, m.Attempt = slices.Clone(m.Headers), 1
+	if j.state != nil {
+		m.Attempt += j.state.Attempts
+	}
+	return m
 }
 
 // ripe reports whether the next thing to do with j is to run it.

@@ -46,6 +46,10 @@ func (s *subscription) take() *job {
 
 // dispatch starts a worker for each job that may start, while slots are free.
 func (s *subscription) dispatch() {
+	if s.handler.batch != nil {
+		s.dispatchBatches()
+		return
+	}
 	for s.workers < s.cfg.Concurrency {
 		j := s.take()
 		if j == nil {

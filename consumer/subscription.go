@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ const (
 // A subscription is the engine of one group, for one run. A delivery becomes a
 // job in intake.go, waits for its key and a slot in schedule.go, takes its turn
 // in turn.go, is followed up in conclude.go and leaves through settle.go.
+// Batches form in gather.go, and take their turns in batch.go.
 type subscription struct {
 	consumer *Consumer
 	name     string
@@ -48,7 +50,8 @@ type subscription struct {
 	jobs       []*job
 	lanes      *lanes.Set[*job]
 	workers    int
-	due        budget // what may run now, and what is being settled
+	gathering  *time.Timer // ends the wait for a batch to fill
+	due        budget      // what may run now, and what is being settled
 	notDue     budget
 	settled    settlement
 	burials    []burial
@@ -68,6 +71,7 @@ func (s signal) raise() {
 
 func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	cfg := c.cfg.Subscriptions[name]
+	cfg.Batch.Size, cfg.Batch.Wait = cmp.Or(cfg.Batch.Size, 100), cmp.Or(cfg.Batch.Wait, 100*time.Millisecond)
 	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
 	return &subscription{
 		consumer: c, name: name, cfg: cfg, handler: h,

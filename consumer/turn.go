@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"slices"
 	"time"
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/intx"
 	"github.com/ferry/ferry/internal/keys"
 	"github.com/ferry/ferry/internal/running"
 	"github.com/ferry/ferry/internal/wire"
@@ -25,21 +25,26 @@ const (
 	failed             // its state has a new failure, and says what follows
 	deferred           // its state had already said that it is not to run now
 	interrupted        // no outcome: it takes another turn, unless withdrawn
-	blocked            // no claim to be had yet: it takes another turn later
+	blocked            // no claim or transaction to be had yet: it takes another turn later
 	crowded            // a suspect that could not get the process to itself
+	pending            // in a batch that is yet to be called
 )
 
 // work is one handler slot. It runs j, and then whatever else is ready.
 func (s *subscription) work(j *job) {
 	defer func() {
 		if j != nil { // the handler called runtime.Goexit, which nothing can stop
-			f := &failure{text: "the handler called runtime.Goexit", kind: "panic", stack: string(debug.Stack())}
+			f := goexit()
 			s.tasks.Go(func() { s.work(s.endTurn(j, s.judge(j, f))) })
 		}
 	}()
 	for j != nil {
 		j = s.endTurn(j, s.turn(j))
 	}
+}
+
+func goexit() *failure {
+	return &failure{text: "the handler called runtime.Goexit", kind: "panic", stack: string(debug.Stack())}
 }
 
 // endTurn passes j on, and returns the slot's next job or gives the slot up.
@@ -64,40 +69,48 @@ func (s *subscription) endTurn(j *job, e ending) *job {
 }
 
 func (s *subscription) turn(j *job) ending {
-	if s.keeper != nil && !s.enterGate(j) {
+	if s.keeper != nil && !s.enterGate(j, 1) {
 		return crowded
 	}
-	if j.attempt.Key == "" {
-		if e, ok := s.identify(j); !ok {
-			return e
-		}
-	}
-	if s.keeper != nil && j.attempt.Key != "" {
-		if e, ok := s.claim(j); !ok {
-			return e
-		}
-	}
-	if !j.ripe() {
-		return deferred
+	if e, ok := s.prepare(j); !ok {
+		return e
 	}
 	ctx, ok := s.beginCall(j)
 	if !ok {
 		return interrupted
 	}
-	// The handler gets a copy, so that it cannot change what a retry will carry.
-	m := j.msg
-	m.Headers, m.Attempt = slices.Clone(m.Headers), 1
-	if j.state != nil {
-		m.Attempt += j.state.Attempts
+	var tx *intx.Call
+	if s.keeper != nil {
+		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), false)
+	}
+	m := j.forHandler()
+	f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) })
+	j.tx = tx.End()
+	f = s.orRefusal(j, f)
+	if e, settled := s.byTransaction(j, f); settled {
+		return e
 	}
 	j.stalls = 0
-	if f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) }); f != nil {
+	if f != nil {
 		return s.judge(j, f)
 	}
-	if j.attempt.Key == "" {
-		s.handler.counts.unkeyed.Add(1)
-	}
 	return succeeded
+}
+
+// prepare finds j's key and claims it, and reports whether j is to run now.
+func (s *subscription) prepare(j *job) (ending, bool) {
+	j.tx = intx.Report{}
+	if j.attempt.Key == "" {
+		if e, ok := s.identify(j); !ok {
+			return e, false
+		}
+	}
+	if s.keeper != nil && j.attempt.Key != "" {
+		if e, ok := s.claim(j); !ok {
+			return e, false
+		}
+	}
+	return deferred, j.ripe()
 }
 
 // beginCall readies j for the user's code, and reports whether that may start.

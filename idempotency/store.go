@@ -1,7 +1,10 @@
 // Package idempotency keeps a group from doing the same work twice.
 //
 // Ferry claims a message's key just before the handler runs, and records it as
-// done afterwards. A handler passes [Key] on to the services that it calls.
+// done afterwards. With [InTx] or [Complete] the record is part of the handler's
+// own transaction, whose writes then happen exactly once. For other effects, a
+// handler passes [Key] on to the services that it calls.
+//
 // The rest of this package is the contract for the dedupe table, which the
 // packages below it implement and storetest checks.
 package idempotency
@@ -44,6 +47,18 @@ type Store interface {
 	Finish(ctx context.Context, batch []Result) error
 
 	Close() error
+}
+
+// A Completer is a [Store] that can write in a transaction of the user's.
+type Completer interface {
+	// Complete records each claim as done in tx, for at least its Retention. It
+	// fails with [ErrClaimLost] if tx does not see every row held with its token,
+	// and after any error the caller rolls back. It uses no connection but tx's,
+	// and conflicts with no transaction that completes other rows.
+	//
+	// If it can, it has the database end tx should that stay idle for longer than
+	// idle, so that a frozen process does not keep the rows locked.
+	Complete(ctx context.Context, tx Tx, claims []Claim, idle time.Duration) error
 }
 
 // A Row names a key within its scope.

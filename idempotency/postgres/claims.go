@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -111,7 +112,7 @@ func (s *Store) Finish(ctx context.Context, batch []idempotency.Result) error {
 		switch {
 		case err != nil || len(skipped) == 0:
 		case waited >= finishPatience:
-			err = fmt.Errorf("another transaction keeps %d of the rows locked, among them one of the group %s", len(skipped), skipped[0].Row.Group)
+			err = lockedError(skipped)
 		default:
 			if err = sqlstore.Sleep(ctx, pause); err == nil {
 				results, waited = skipped, waited+pause
@@ -120,6 +121,18 @@ func (s *Store) Finish(ctx context.Context, batch []idempotency.Result) error {
 		}
 		return s.wrap("finish claims in", err)
 	}
+}
+
+// A lockedError holds the results that [Store.Finish] did not store.
+type lockedError []*idempotency.Result
+
+func (e lockedError) Error() string {
+	return fmt.Sprintf("another transaction keeps %d of the rows locked, among them one of the group %s", len(e), e[0].Row.Group)
+}
+
+// Unfinished lets the engine repeat these alone.
+func (e lockedError) Unfinished(row idempotency.Row) bool {
+	return slices.ContainsFunc(e, func(r *idempotency.Result) bool { return r.Row == row })
 }
 
 func (s *Store) finish(ctx context.Context, results []*idempotency.Result) (skipped []*idempotency.Result, err error) {

@@ -209,8 +209,8 @@ func FuzzPasswordReachesNoErrorAndNoOtherField(f *testing.F) {
 			if strings.Contains(err.Error(), "hunter2") {
 				t.Errorf("the secret is in %v", err)
 			}
-		} else if c := settings.ConnConfig; c.User != "u" || nameOf(settings) != "postgres://h:5432/d" || !strings.Contains(c.Password, "hunter2") {
-			t.Errorf("got %s at %s", c.User, nameOf(settings))
+		} else if c := settings.ConnConfig; c.User != "u" || pgdb.Name(settings) != "postgres://h:5432/d" || !strings.Contains(c.Password, "hunter2") {
+			t.Errorf("got %s at %s", c.User, pgdb.Name(settings))
 		}
 	})
 }

@@ -10,8 +10,9 @@ import (
 // A Claim is a granted row. Its holder calls Finish exactly once.
 type Claim struct {
 	idempotency.Claim
-	keeper *Keeper
-	term   *term
+	keeper  *Keeper
+	term    *term
+	outages int64 // the keeper's count before the claim
 }
 
 // Claim asks for a row once, and returns a claim if it is granted. A row that
@@ -48,7 +49,7 @@ func (k *Keeper) reserve(row idempotency.Row, alone bool) *Claim {
 		Alone:     alone,
 		Retention: k.settings.Retention,
 	}
-	return &Claim{Claim: k.inHand[row], keeper: k, term: k.term}
+	return &Claim{Claim: k.inHand[row], keeper: k, term: k.term, outages: k.outages.Load()}
 }
 
 func (k *Keeper) free(row idempotency.Row) {

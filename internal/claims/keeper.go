@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -34,6 +35,8 @@ type Keeper struct {
 	background sync.WaitGroup
 	claims     *batch.Group[call[idempotency.Claim]]
 	results    *batch.Group[call[idempotency.Result]]
+	writer     chan struct{} // full while a transaction has a database with one writer
+	outages    atomic.Int64  // renewals and claims that failed
 
 	mu      sync.Mutex
 	term    *term
@@ -60,15 +63,25 @@ const (
 // onLapse is called, and must not block, each time that a lease runs out.
 func Start(ctx context.Context, store idempotency.Store, settings config.Idempotency, log *slog.Logger, onLapse func()) *Keeper {
 	k := &Keeper{store: store, settings: settings, log: log, onLapse: onLapse, inHand: map[idempotency.Row]idempotency.Claim{}}
+	k.writer = make(chan struct{}, 1)
 	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	k.claims = batch.New(batchSize, 2, flusher(k, claiming, store.Claim))
-	k.results = batch.New(batchSize, 2, flusher(k, finishing, store.Finish))
+	k.claims = batch.New(batchSize, 2, flusher(k, claiming, store.Claim, func(_ idempotency.Claim, err error) error { return err }))
+	k.results = batch.New(batchSize, 2, flusher(k, finishing, store.Finish, unlessFinished))
 	k.renew(ctx)
 	k.background.Go(k.heartbeat)
 	return k
 }
 
-func flusher[T any](k *Keeper, op operation, send func(context.Context, []T) error) func([]call[T]) {
+// unlessFinished spares r the error of a batch in which only other rows failed.
+func unlessFinished(r idempotency.Result, err error) error {
+	var partial interface{ Unfinished(idempotency.Row) bool }
+	if err != nil && errors.As(err, &partial) && !partial.Unfinished(r.Row) {
+		return nil
+	}
+	return err
+}
+
+func flusher[T any](k *Keeper, op operation, send func(context.Context, []T) error, errOf func(T, error) error) func([]call[T]) {
 	return func(calls []call[T]) {
 		items := make([]T, len(calls))
 		for i := range calls {
@@ -79,7 +92,7 @@ func flusher[T any](k *Keeper, op operation, send func(context.Context, []T) err
 		err := send(ctx, items)
 		k.report(op, err)
 		for i := range calls {
-			calls[i] = call[T]{items[i], err}
+			calls[i] = call[T]{items[i], errOf(items[i], err)}
 		}
 	}
 }
@@ -105,6 +118,9 @@ func persist[T any](ctx context.Context, g *batch.Group[call[T]], item T) (T, er
 
 // report keeps an operation's last result, and logs the start and end of trouble.
 func (k *Keeper) report(op operation, err error) {
+	if err != nil && op != finishing { // which also fails for a locked row
+		k.outages.Add(1)
+	}
 	k.mu.Lock()
 	was := errors.Join(k.trouble[:]...)
 	k.trouble[op] = err

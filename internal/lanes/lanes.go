@@ -2,7 +2,10 @@
 // the order of joining. It has no I/O, clock, lock or allocation an entry.
 package lanes
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+	"iter"
+)
 
 // An Entry is a place in a [Set], embedded in the work that it stands for.
 type Entry[T any] struct {
@@ -64,6 +67,18 @@ func (s *Set[T]) Take() *Entry[T] {
 		e.state = taken
 	}
 	return e
+}
+
+// Peek returns what Take would, and leaves it there.
+func (s *Set[T]) Peek() *Entry[T] { return s.first }
+
+// Queue yields the values that are ready, in the order of Take.
+func (s *Set[T]) Queue() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for e := s.first; e != nil && yield(e.Value); {
+			e = e.further
+		}
+	}
 }
 
 // Ready queues an entry that was taken, to be taken again.

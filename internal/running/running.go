@@ -28,3 +28,20 @@ func From(ctx context.Context) *Attempt {
 	a, _ := ctx.Value(contextKey{}).(*Attempt)
 	return a
 }
+
+type batchKey struct{}
+
+// WithBatch returns a context that carries the attempt of each message that a
+// batch handler is given.
+func WithBatch(ctx context.Context, attempts map[*message.Message]*Attempt) context.Context {
+	return context.WithValue(ctx, batchKey{}, attempts)
+}
+
+// For returns a context that carries m's attempt, if m is of ctx's batch.
+func For(ctx context.Context, m *message.Message) context.Context {
+	attempts, _ := ctx.Value(batchKey{}).(map[*message.Message]*Attempt)
+	if a := attempts[m]; a != nil {
+		return With(ctx, a)
+	}
+	return ctx
+}

@@ -1,0 +1,223 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/intx"
+	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/message"
+)
+
+// ContextFor returns a batch handler's context as it would be for m alone: it
+// gives idempotency.Key, and what is published with it carries m's correlation
+// id and trace. For a message that is not of the batch, it returns ctx.
+func ContextFor(ctx context.Context, m *message.Message) context.Context {
+	return running.For(ctx, m)
+}
+
+// workBatch is a turn for several jobs in one handler slot. It leaves how each
+// ended in job.ending.
+func (s *subscription) workBatch(jobs []*job) {
+	// Deferred, since nothing can stop a handler's runtime.Goexit.
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.endCalls(jobs)
+		s.workers--
+		s.dispatch()
+	}()
+	if s.keeper != nil && !s.enterGate(jobs[0], len(jobs)) {
+		if jobs[0].suspect {
+			endAll(jobs, crowded)
+		} else {
+			endAll(jobs, interrupted)
+		}
+		return
+	}
+	var wg sync.WaitGroup
+	for _, j := range jobs {
+		if len(jobs) > 1 && s.keeper != nil {
+			j.share = 1
+		}
+		wg.Go(func() { s.prepareInBatch(j) })
+	}
+	wg.Wait()
+
+	ctx, cancel := context.WithTimeout(s.settling, s.cfg.Timeout)
+	defer cancel()
+	if jobs = s.beginBatch(jobs, call{ctx, cancel}); len(jobs) > 0 {
+		s.callBatch(ctx, jobs)
+	}
+}
+
+// prepareInBatch leaves j.ending as pending if j may run.
+func (s *subscription) prepareInBatch(j *job) {
+	returned := false
+	defer func() {
+		if !returned {
+			j.ending = s.judge(j, goexit())
+		}
+	}()
+	e, ok := s.prepare(j)
+	if j.ending, returned = e, true; ok {
+		j.ending = pending
+	}
+}
+
+// beginBatch returns the jobs that are to run, and passes the others on.
+func (s *subscription) beginBatch(jobs []*job, c call) (run []*job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var rest []*job
+	for _, j := range jobs {
+		if j.ending == pending && (s.withdrawn(j) || j.forfeit()) {
+			j.ending = interrupted
+		}
+		if j.ending == pending {
+			j.call, run = c, append(run, j)
+		} else {
+			rest = append(rest, j)
+		}
+	}
+	s.endCalls(rest)
+	return run
+}
+
+func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
+	msgs := make([]*message.Message, len(jobs))
+	attempts := make(map[*message.Message]*running.Attempt, len(jobs))
+	held := make([]*claims.Claim, len(jobs))
+	lead := jobs[0]
+	for i, j := range jobs {
+		msgs[i], held[i] = new(j.forHandler()), j.claim
+		attempts[msgs[i]] = &j.attempt
+		if lead.claim == nil {
+			lead = j
+		}
+	}
+	ctx = running.WithBatch(ctx, attempts)
+	var tx *intx.Call
+	if s.keeper != nil {
+		ctx, tx = intx.Begin(ctx, s.keeper.Record(held...), true)
+	}
+
+	var f *failure
+	returned := false
+	defer func() {
+		if !returned {
+			f = goexit()
+		}
+		report := tx.End()
+		for _, j := range jobs {
+			j.tx = report
+		}
+		f = s.orRefusal(lead, f)
+		if e, settled := s.byTransaction(lead, f); settled {
+			endAll(jobs, e)
+		} else {
+			s.judgeBatch(jobs, msgs, f)
+		}
+	}()
+	f = s.protect(lead, func() error { return s.handler.batch.HandleBatch(ctx, slices.Clone(msgs)) })
+	returned = true
+}
+
+// judgeBatch charges the jobs that are certainly at fault, and no others.
+func (s *subscription) judgeBatch(jobs []*job, msgs []*message.Message, f *failure) {
+	// After a timeout, a handler blames whichever messages it had not reached.
+	late := len(jobs) > 1 && errors.Is(jobs[0].call.ctx.Err(), context.DeadlineExceeded)
+	errs, named := blame(f, msgs)
+	if named && !slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
+		f, named = nil, false
+	}
+	switch tx := jobs[0].tx; {
+	case tx.Refused != nil:
+		f, named = s.orRefusal(jobs[0], f), false
+	case tx.Owned && f == nil && len(jobs) > 1:
+		// Excusing one message must not pass off the others' writes as done.
+		f = &failure{text: "the transaction was rolled back, and its error dropped"}
+	}
+	var unclear []*job
+	for i, j := range jobs {
+		j.stalls, j.cohort = 0, nil
+		switch {
+		case f == nil || named && errs[i] == nil && !j.tx.Owned:
+			j.ending = succeeded
+		case named && errs[i] == nil:
+			j.ending = interrupted // rolled back for another's sake
+		case named && !late:
+			j.ending = s.judge(j, s.protect(j, func() error { return errs[i] }))
+		case len(jobs) == 1:
+			j.ending = s.judge(j, f)
+		default:
+			j.ending, unclear = interrupted, append(unclear, j)
+		}
+	}
+	if len(unclear) == 0 || errors.Is(jobs[0].call.ctx.Err(), context.Canceled) {
+		return
+	}
+	if s.logLimit.Allow() {
+		s.log.Warn("a batch failed; running it again in halves", "messages", len(unclear), "error", s.scrub(f.text))
+	}
+	for half := range slices.Chunk(unclear, (len(unclear)+1)/2) {
+		c := new(cohort)
+		for _, j := range half {
+			j.cohort = c
+		}
+	}
+}
+
+// blame returns each message's error, if the handler named those that failed.
+func blame(f *failure, msgs []*message.Message) ([]error, bool) {
+	if f == nil {
+		return nil, false
+	}
+	failures, named := f.err.(message.BatchError) //nolint:errorlint // a wrapper may stand for more that went wrong
+	if !named {
+		return nil, false
+	}
+	errs, found := make([]error, len(msgs)), 0
+	for i, m := range msgs {
+		if errs[i] = failures[m]; errs[i] != nil {
+			found++
+		}
+	}
+	return errs, found == len(failures.Unwrap())
+}
+
+func endAll(jobs []*job, e ending) {
+	for _, j := range jobs {
+		j.ending = e
+	}
+}
+
+// endCalls has jobs concluded together, so that those behind them in their lanes
+// can run together too. s.mu is held.
+func (s *subscription) endCalls(jobs []*job) {
+	if len(jobs) == 0 {
+		return
+	}
+	for _, j := range jobs {
+		j.endCall()
+	}
+	s.tasks.Go(func() {
+		var wg sync.WaitGroup
+		for _, j := range jobs {
+			if j.claim != nil {
+				wg.Go(func() { j.ending = s.finishClaim(j, j.ending) })
+			}
+		}
+		wg.Wait()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, j := range jobs {
+			s.gate.leave(j)
+			s.passOn(j, j.ending)
+		}
+		s.dispatch()
+	})
+}

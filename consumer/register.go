@@ -1,0 +1,83 @@
+package consumer
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/message"
+)
+
+// A handler is what was registered for a subscription. It outlives a run.
+type handler struct {
+	message.Handler // nil if batch is set
+	batch           message.BatchHandler
+
+	key    func(*message.Message) string
+	counts counts
+
+	transactional atomic.Bool // it has used the store's database
+	warnUnkeyed   sync.Once
+}
+
+// A HandleOption changes how one subscription is handled.
+type HandleOption func(*handler)
+
+// WithKey takes each message's idempotency key from f, in place of the config's
+// rule or the message's ID. An empty result means that the message has none.
+func WithKey(f func(*message.Message) string) HandleOption {
+	return func(h *handler) { h.key = f }
+}
+
+// Handle registers the handler of a subscription, before [Consumer.Run].
+func (c *Consumer) Handle(subscription string, h message.Handler, opts ...HandleOption) error {
+	s, err := route.Subscription(c.cfg, subscription)
+	if err != nil {
+		return err
+	}
+	if f, isFunc := h.(message.HandlerFunc); h == nil || isFunc && f == nil {
+		return fmt.Errorf("subscription %s: the handler is nil", subscription)
+	}
+	if s.Batch != (config.Batch{}) {
+		return c.cfg.Problem("subscriptions."+subscription+".batch", "needs a batch handler: register one with HandleBatch, or remove the key")
+	}
+	for _, wrap := range slices.Backward(c.opts.Middleware) {
+		h = wrap(h)
+	}
+	return c.register(subscription, &handler{Handler: h}, opts)
+}
+
+// HandleBatch is [Consumer.Handle] for a handler that takes the subscription's
+// messages in batches. The concurrency and the timeout are for whole calls.
+// Middleware takes one message, so it does not wrap h.
+func (c *Consumer) HandleBatch(subscription string, h message.BatchHandler, opts ...HandleOption) error {
+	if _, err := route.Subscription(c.cfg, subscription); err != nil {
+		return err
+	}
+	if f, isFunc := h.(message.BatchHandlerFunc); h == nil || isFunc && f == nil {
+		return fmt.Errorf("subscription %s: the handler is nil", subscription)
+	}
+	if len(c.opts.Middleware) > 0 {
+		c.opts.Logger.Warn("middleware does not wrap a batch handler", "subscription", subscription)
+	}
+	return c.register(subscription, &handler{batch: h}, opts)
+}
+
+func (c *Consumer) register(subscription string, h *handler, opts []HandleOption) error {
+	for _, opt := range opts {
+		opt(h)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.current != nil:
+		return fmt.Errorf("subscription %s: Run has begun: call Handle before it", subscription)
+	case c.handlers[subscription] != nil:
+		return fmt.Errorf("subscription %s already has a handler: use a Mux to pick one by type", subscription)
+	}
+	c.handlers[subscription] = h
+	return nil
+}

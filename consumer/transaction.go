@@ -1,0 +1,47 @@
+package consumer
+
+import (
+	"errors"
+
+	"github.com/ferry/ferry/internal/intx"
+)
+
+// byTransaction returns how a call ended, where its transaction settles that
+// whatever the handler returned. Any job of a batch that has a claim will do.
+func (s *subscription) byTransaction(j *job, f *failure) (ending, bool) {
+	if j.tx.Used && !s.handler.transactional.Load() {
+		s.handler.transactional.Store(true)
+	}
+	switch {
+	case j.tx.Committed:
+		return succeeded, true
+	case errors.Is(j.tx.Refused, intx.ErrClaimLost):
+		return interrupted, true
+	case j.tx.Unbegun != nil:
+		if s.admitting.Err() == nil && s.logLimit.Allow() {
+			s.log.Warn("a transaction could not begin; its message waits, and spends no attempt", "message_id", j.msg.ID, "error", s.scrub(j.tx.Unbegun.Error()))
+		}
+		return blocked, true
+	case f != nil && s.handler.transactional.Load() && j.claim != nil && j.claim.Live() && j.claim.SawOutage(s.settling):
+		return blocked, true // the handler's database is the store's
+	}
+	return 0, false
+}
+
+// orRefusal keeps a handler that drops the error of a record, and so of a
+// transaction that was rolled back, from passing for done.
+func (s *subscription) orRefusal(j *job, f *failure) *failure {
+	if f == nil && j.tx.Refused != nil {
+		return s.protect(j, func() error { return j.tx.Refused })
+	}
+	return f
+}
+
+// beginError is why j's transaction could not begin, if that will not mend by
+// waiting for others.
+func beginError(j *job) error {
+	if errors.Is(j.tx.Unbegun, intx.ErrCrowded) {
+		return nil
+	}
+	return j.tx.Unbegun
+}

@@ -1,0 +1,69 @@
+package idempotency
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/ferry/ferry/internal/intx"
+	"github.com/ferry/ferry/message"
+)
+
+var (
+	// ErrClaimLost means that the message may be running elsewhere, or is done.
+	// No attempt is spent.
+	ErrClaimLost = intx.ErrClaimLost
+
+	// ErrWrongDatabase means that a transaction cannot reach the dedupe table.
+	ErrWrongDatabase = intx.ErrWrongDatabase
+)
+
+// A Tx is a [*sql.Tx], or a type that wraps one.
+type Tx interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	Rollback() error
+}
+
+// Complete records the message that ctx is handling as done in tx, so that tx's
+// writes happen exactly once. Begin tx inside the handler, on the database of
+// the dedupe store. Call Complete last, then commit, and return any error from
+// either. [InTx] does all of that.
+//
+// If it fails it rolls tx back. It records nothing for a message with no key.
+func Complete(ctx context.Context, tx Tx) error { return intx.Complete(ctx, tx) }
+
+// InTx returns a handler that calls handle in a transaction, which commits with
+// the message's dedupe record if handle returns nil and is rolled back otherwise.
+// So its writes happen exactly once. Handle must neither commit nor roll back,
+// and db must be the database of the dedupe store.
+//
+// No attempt is spent if the transaction cannot begin, if the claim is lost or
+// if the database goes down.
+func InTx(db *sql.DB, handle func(context.Context, *sql.Tx, *message.Message) error, opts ...TxOption) message.Handler {
+	return intx.Handler(opener(db, opts), handle)
+}
+
+// BatchInTx is [InTx] with one transaction a batch. Any failure rolls it all
+// back: if handle returns a [message.BatchError], the messages that it names are
+// charged, and the others run again at once.
+func BatchInTx(db *sql.DB, handle func(context.Context, *sql.Tx, []*message.Message) error, opts ...TxOption) message.BatchHandler {
+	return intx.BatchHandler(opener(db, opts), handle)
+}
+
+// A TxOption changes how a transaction begins.
+type TxOption func(*sql.TxOptions)
+
+// Isolation replaces the database's default level.
+func Isolation(level sql.IsolationLevel) TxOption {
+	return func(o *sql.TxOptions) { o.Isolation = level }
+}
+
+func opener(db *sql.DB, opts []TxOption) intx.Opener[*sql.Tx] {
+	var options sql.TxOptions
+	for _, opt := range opts {
+		opt(&options)
+	}
+	return func(ctx context.Context) (*sql.Tx, intx.Owned, error) {
+		tx, err := db.BeginTx(ctx, &options)
+		return tx, tx, err
+	}
+}

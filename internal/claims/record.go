@@ -1,0 +1,105 @@
+package claims
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/intx"
+)
+
+// A oneWriter is a store whose database a transaction locks whole.
+type oneWriter interface {
+	Lock(ctx context.Context, tx idempotency.Tx) error
+}
+
+type record struct {
+	keeper *Keeper
+	claims []*Claim
+}
+
+// Record returns the claims, less the nil ones, for a handler's transaction.
+func (k *Keeper) Record(claims ...*Claim) intx.Record {
+	return &record{k, slices.DeleteFunc(claims, func(c *Claim) bool { return c == nil })}
+}
+
+var errNoCompleter = fmt.Errorf("%w, which is not a SQL database: set it to the transaction's, as postgres://… or sqlite://…", intx.ErrWrongDatabase)
+
+func (r *record) Check() error {
+	if _, ok := r.keeper.store.(idempotency.Completer); !ok {
+		return errNoCompleter
+	}
+	return nil
+}
+
+func (r *record) Lease() time.Duration { return r.keeper.settings.Lease }
+
+func (r *record) Live() bool {
+	return !slices.ContainsFunc(r.claims, func(c *Claim) bool { return !c.Live() })
+}
+
+func (r *record) Queue(ctx context.Context) (leave func(), err error) {
+	if _, ok := r.keeper.store.(oneWriter); !ok {
+		return func() {}, nil
+	}
+	select {
+	case r.keeper.writer <- struct{}{}:
+		return func() { <-r.keeper.writer }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (r *record) Lock(ctx context.Context, tx intx.Tx) error {
+	if store, ok := r.keeper.store.(oneWriter); ok {
+		return store.Lock(ctx, tx)
+	}
+	return nil
+}
+
+func (r *record) Complete(ctx context.Context, tx intx.Tx, idle time.Duration) error {
+	rows := make([]idempotency.Claim, len(r.claims))
+	for i, c := range r.claims {
+		rows[i] = c.Claim
+	}
+	err := intx.ErrClaimLost
+	if r.Live() {
+		err = r.keeper.store.(idempotency.Completer).Complete(ctx, tx, rows, idle)
+	}
+	if err == nil {
+		return nil
+	}
+	_ = tx.Rollback() // if that fails, so has the connection
+	if errors.Is(err, intx.ErrClaimLost) && r.Live() && !r.anyDone(ctx, rows) && r.Live() {
+		// Nobody can have taken a row from a running lease.
+		return fmt.Errorf("%w, or at least does not see the message's claim there: begin it on that database, inside the handler, and complete it once",
+			intx.ErrWrongDatabase)
+	}
+	return err
+}
+
+// anyDone asks the store whether an earlier transaction recorded one of rows.
+func (r *record) anyDone(ctx context.Context, rows []idempotency.Claim) bool {
+	calls := make([]call[idempotency.Claim], len(rows))
+	for i := range rows {
+		calls[i].item = rows[i]
+	}
+	return r.keeper.claims.Do(ctx, calls) == nil &&
+		slices.ContainsFunc(calls, func(c call[idempotency.Claim]) bool { return c.err == nil && c.item.Status == idempotency.Duplicate })
+}
+
+// Committed ends a claim that a handler's transaction recorded, in place of Finish.
+func (c *Claim) Committed() { c.keeper.free(c.Row) }
+
+// SawOutage reports whether the store has been out of reach since c was granted.
+// It asks now too, as a handler meets an outage before the heartbeat does.
+func (c *Claim) SawOutage(ctx context.Context) bool {
+	if c.keeper.outages.Load() != c.outages {
+		return true
+	}
+	_, err := do(ctx, c.keeper.claims, c.Claim) // repeating a claim changes nothing
+	return err != nil || c.keeper.outages.Load() != c.outages
+}

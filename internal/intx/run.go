@@ -1,0 +1,128 @@
+package intx
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ferry/ferry/message"
+	"github.com/ferry/ferry/retry"
+)
+
+// ErrCrowded is why a transaction did not begin while others had the connections.
+var ErrCrowded = errors.New("no connection or lock came free within half the timeout")
+
+// An Owned is a transaction that InTx began. Once it has ended, its methods fail
+// with [sql.ErrTxDone].
+type Owned interface {
+	Tx
+	Commit() error
+}
+
+// An Opener begins a transaction that lasts until ctx ends at most, and returns
+// it both as the user's code takes it and as Ferry does.
+type Opener[T any] func(ctx context.Context) (T, Owned, error)
+
+// Handler is InTx for any kind of transaction.
+func Handler[T any](open Opener[T], handle func(context.Context, T, *message.Message) error) message.Handler {
+	return message.HandlerFunc(func(ctx context.Context, m *message.Message) error {
+		return run(ctx, inTx, open, func(user T, _ Tx) error { return handle(ctx, user, m) })
+	})
+}
+
+// BatchHandler is BatchInTx for any kind of transaction.
+func BatchHandler[T any](open Opener[T], handle func(context.Context, T, []*message.Message) error) message.BatchHandler {
+	return message.BatchHandlerFunc(func(ctx context.Context, batch []*message.Message) error {
+		return run(ctx, batchInTx, open, func(user T, tx Tx) error {
+			err := handle(ctx, user, batch)
+			failures, named := err.(message.BatchError) //nolint:errorlint // a wrapped one is the whole batch's
+			switch n := len(failures.Unwrap()); {
+			case named && n == 0:
+				return nil
+			case n > 1:
+				// After one statement fails in PostgreSQL, so do all the others.
+				if _, broken := tx.ExecContext(ctx, "SELECT 1"); broken != nil {
+					return fmt.Errorf("the transaction broke: %w", failures)
+				}
+			}
+			return err
+		})
+	})
+}
+
+func run[T any](ctx context.Context, u use, open Opener[T], work func(T, Tx) error) error {
+	c, err := enter(ctx, u)
+	if err != nil {
+		return err
+	}
+	defer c.leave()
+
+	// The transaction outlasts the timeout, since nil is done even then.
+	left := c.timeLeft(ctx)
+	life, end := context.WithTimeout(context.WithoutCancel(ctx), left+c.record.Lease())
+	defer end()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			end()
+		}
+	})()
+
+	// If a wait could take all of the time, a crowded pool would serve only
+	// handlers that have none left.
+	patience := time.AfterFunc(left/2, end)
+	defer patience.Stop()
+	unbegun := func(err error) error {
+		if !patience.Stop() {
+			err = ErrCrowded
+		}
+		err = fmt.Errorf("begin a transaction: %w", err)
+		c.note(func(r *Report) { r.Unbegun = err })
+		return err
+	}
+	leave, err := c.record.Queue(life)
+	if err != nil {
+		return unbegun(err)
+	}
+	defer leave()
+	user, tx, err := open(life)
+	if err != nil {
+		return unbegun(err)
+	}
+	defer func() { _ = tx.Rollback() }() // if that fails, so has the connection
+	switch err := c.record.Lock(life, tx); {
+	case !patience.Stop():
+		return unbegun(ErrCrowded)
+	case err != nil:
+		c.note(func(r *Report) { r.Refused = err })
+		return err
+	}
+
+	if err := work(user, tx); err != nil {
+		return err
+	}
+	err = c.commit(life, tx)
+	if errors.Is(err, sql.ErrTxDone) && life.Err() == nil {
+		// Another attempt would commit the same writes again.
+		err = retry.Permanent(errors.New("the handler ended the transaction, so its writes may stand with no dedupe record: leave Commit and Rollback to InTx"))
+		c.note(func(r *Report) { r.Refused = err })
+	}
+	return err
+}
+
+func (c *Call) commit(ctx context.Context, tx Owned) error {
+	err := c.write(ctx, tx, c.record.Lease())
+	switch {
+	case err != nil:
+		return err
+	case !c.record.Live():
+		err = ErrClaimLost
+	default:
+		if err = tx.Commit(); err != nil {
+			err = fmt.Errorf("commit: %w", err)
+		}
+	}
+	c.note(func(r *Report) { r.Committed, r.Refused = r.Committed || err == nil, err })
+	return err
+}
