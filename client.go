@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/open"
 	"github.com/ferry/ferry/producer"
+	"github.com/ferry/ferry/producer/outbox"
 )
 
 const closeTimeout = 5 * time.Second
@@ -25,6 +26,8 @@ type Client struct {
 	store    idempotency.Store
 	producer *producer.Producer
 	consumer *consumer.Consumer
+	outbox   *outbox.Outbox
+	relay    relayRun
 
 	closeOnce sync.Once
 	closeErr  error
@@ -39,10 +42,10 @@ func Open(ctx context.Context, path string, opts ...Option) (*Client, error) {
 	return New(ctx, cfg, opts...)
 }
 
-// New checks cfg, connects to its broker and its dedupe store, and creates or
-// verifies all that its topics and subscriptions need. So a message that is
-// published before the first [Client.Run] is kept. The context bounds this call
-// alone.
+// New checks cfg, connects to its broker, its dedupe store and its outbox, and
+// creates or verifies all that its topics and subscriptions need. So a message
+// that is published before the first [Client.Run] is kept. The context bounds
+// this call alone.
 func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error) {
 	var o options
 	for _, opt := range opts {
@@ -52,7 +55,7 @@ func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{cfg: cfg}
+	c := &Client{cfg: cfg, outbox: &outbox.Outbox{}}
 	if c.broker, err = open.Broker(cfg, o.Options); err != nil {
 		return nil, err
 	}
@@ -66,7 +69,11 @@ func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error
 func (c *Client) connect(ctx context.Context, o options) (err error) {
 	var storeErr error
 	var wg sync.WaitGroup
-	wg.Go(func() { c.store, storeErr = open.Store(ctx, c.cfg, o.Logger) })
+	wg.Go(func() {
+		if c.store, storeErr = open.Store(ctx, c.cfg, o.Logger); storeErr == nil {
+			storeErr = c.openOutbox(ctx, o.Logger)
+		}
+	})
 	err = c.broker.Provision(ctx)
 	wg.Wait()
 	if err := errors.Join(err, storeErr); err != nil {
@@ -81,12 +88,20 @@ func (c *Client) connect(ctx context.Context, o options) (err error) {
 
 // Handle registers the handler of a subscription, before [Client.Run].
 func (c *Client) Handle(subscription string, h Handler, opts ...consumer.HandleOption) error {
-	return c.consumer.Handle(subscription, h, opts...)
+	return c.relay.register(subscription, func() error { return c.consumer.Handle(subscription, h, opts...) })
 }
 
 // Run consumes the handled subscriptions until ctx ends, and returns nil after
 // a clean drain. See [consumer.Consumer.Run].
-func (c *Client) Run(ctx context.Context) error { return c.consumer.Run(ctx) }
+//
+// It also relays the outbox, unless outbox.relay is external, and then needs no
+// handler. The relay stops last, so that it publishes what the drain added.
+func (c *Client) Run(ctx context.Context) error {
+	if c.relays() {
+		return c.runWithRelay(ctx)
+	}
+	return c.consumer.Run(ctx)
+}
 
 // Publish returns nil once the broker has every message durably, and otherwise a
 // [*producer.Error]. It fills in empty IDs. See [producer.Producer.Publish].
@@ -100,8 +115,13 @@ func (c *Client) DeadLetters(ctx context.Context, subscription string) iter.Seq2
 }
 
 // Health is nil while [Client.Run] is running and nothing holds it up. See
-// [consumer.Consumer.Health].
-func (c *Client) Health() error { return c.consumer.Health() }
+// [consumer.Consumer.Health] and [outbox.Outbox.Health].
+func (c *Client) Health() error {
+	if c.relays() {
+		return c.healthWithRelay()
+	}
+	return c.consumer.Health()
+}
 
 // Stats counts what this client has done with a subscription's messages.
 func (c *Client) Stats(subscription string) consumer.Stats { return c.consumer.Stats(subscription) }
@@ -113,9 +133,11 @@ func (c *Client) Close() error {
 		if c.consumer != nil {
 			c.consumer.Close()
 		}
+		c.relay.close()
+		outboxErr := c.outbox.Close()
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
-		c.closeErr = c.broker.Close(ctx)
+		c.closeErr = errors.Join(outboxErr, c.broker.Close(ctx))
 		if c.store != nil {
 			c.closeErr = errors.Join(c.closeErr, c.store.Close())
 		}

@@ -28,6 +28,7 @@ func TestImportsPointDown(t *testing.T) {
 		"config":               drivers,
 		"consumer":             drivers,
 		"producer":             drivers,
+		"producer/outbox":      {kafka, amqp, aws, module + "adapters/", module + "consumer", module + "idempotency"},
 		"deadletter":           drivers,
 		"idempotency":          drivers,
 		"idempotency/postgres": {kafka, amqp, aws, sqlite, module + "adapters"},

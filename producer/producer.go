@@ -6,16 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/running"
-	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/message"
+	"github.com/ferry/ferry/producer/internal/outgoing"
 )
 
 // defaultTimeout bounds a publish whose context has no deadline.
@@ -66,11 +63,11 @@ func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error 
 	now, cause := time.Now(), running.From(ctx)
 	batch := make([]adapters.Outgoing, 0, len(msgs))
 	for i, m := range msgs {
-		if err := validate(m); err != nil {
+		if err := outgoing.Validate(m); err != nil {
 			fail(i, fmt.Errorf("%w: %w", ErrRefused, err))
 			continue
 		}
-		batch = append(batch, adapters.Outgoing{Message: prepare(m, now, cause)})
+		batch = append(batch, adapters.Outgoing{Message: outgoing.Prepare(m, now, cause)})
 	}
 	if len(batch) > 0 {
 		p.broker.Send(ctx, batch)
@@ -92,56 +89,4 @@ func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error 
 		return failures
 	}
 	return nil
-}
-
-func validate(m *message.Message) error {
-	switch {
-	case m == nil:
-		return errors.New("the message is nil")
-	case m.Topic == "":
-		return errors.New("the message has no Topic")
-	case m.Time.UTC().Year() < 0 || m.Time.UTC().Year() > 9999:
-		return errors.New("the message's Time is outside the years 0 to 9999")
-	}
-	for _, h := range m.Headers {
-		if wire.Reserved(h.Key) {
-			return fmt.Errorf("header %q: names that begin with ferry- are reserved: rename it", h.Key)
-		}
-	}
-	return nil
-}
-
-// prepare gives m an ID, and returns the message as it is to be sent.
-func prepare(m *message.Message, now time.Time, cause *running.Attempt) message.Message {
-	if m.ID == "" {
-		m.ID = uuid.Must(uuid.NewV7()).String() // crypto/rand does not fail
-	}
-	out := *m
-	out.Attempt, out.Origin = 0, message.Origin{}
-	if out.Time.IsZero() {
-		out.Time = now
-	}
-	if cause != nil {
-		out.Headers = carryOn(slices.Clip(out.Headers), cause.Message)
-	}
-	return out
-}
-
-// carryOn adds the headers that tie a message to the one that caused it.
-func carryOn(headers message.Headers, cause *message.Message) message.Headers {
-	inherit := func(name, fallback string) {
-		value, ok := cause.Headers.Get(name)
-		if !ok {
-			value = []byte(fallback)
-		}
-		if _, set := headers.Get(name); !set && len(value) > 0 {
-			headers = append(headers, message.Header{Key: name, Value: value})
-		}
-	}
-	inherit("correlation-id", cause.ID)
-	if _, traced := headers.Get("traceparent"); !traced {
-		inherit("traceparent", "")
-		inherit("tracestate", "")
-	}
-	return headers
 }

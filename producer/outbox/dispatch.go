@@ -1,0 +1,225 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// maxRounds is how many batches of each class may be under way.
+	maxRounds = 8
+
+	// After a wake-up the polls begin this close, and then spread out. They find
+	// the commits that sent no notice because another just had.
+	firstPoll = 20 * time.Millisecond
+)
+
+// A queue is the ready rows of a topic, or its failing ones. Each has its own
+// rounds, so that a topic or a key that times out holds up no other.
+type queue struct {
+	topic   int64
+	failing bool
+}
+
+// A class of rounds has room of its own, so that trouble crowds out nothing sound.
+type class uint8
+
+const (
+	idle     class = iota // no round
+	sound                 // ready rows
+	doubtful              // ready rows of a topic that has failing ones
+	retries               // failing rows
+)
+
+type queueState struct {
+	round     class
+	started   time.Time
+	restUntil time.Time
+	err       error
+}
+
+// An outcome is the end of a round: one batch read, sent and settled.
+type outcome struct {
+	queue
+	confirmed int
+	sendErr   error // of a row that will be tried again
+	tableErr  error
+}
+
+// A dispatcher starts rounds. Its state belongs to the goroutine in run.
+type dispatcher struct {
+	*relay
+	queues   map[queue]*queueState
+	rounds   [retries + 1]int // under way
+	woken    chan struct{}
+	outcomes chan outcome
+}
+
+func newDispatcher(r *relay) *dispatcher {
+	return &dispatcher{relay: r, queues: map[queue]*queueState{}, woken: make(chan struct{}, 1), outcomes: make(chan outcome, 3*maxRounds)}
+}
+
+func (d *dispatcher) wake() {
+	select {
+	case d.woken <- struct{}{}:
+	default:
+	}
+}
+
+// run returns when ctx ends, or when the relay is stopping and nothing is ready.
+func (d *dispatcher) run(ctx context.Context) {
+	defer func() {
+		for d.busy() {
+			d.finish(<-d.outcomes)
+		}
+	}()
+	stopping, poll, progress := d.stopping, firstPoll, false
+	for {
+		wait, err := d.dispatch(ctx, stopping == nil)
+		if ctx.Err() != nil || stopping == nil && err == nil && !d.busy() {
+			return
+		}
+		d.report(cmp.Or(err, d.trouble()), progress)
+		poll, progress = min(2*poll, d.timing.poll), false
+		select {
+		case o := <-d.outcomes:
+			for progress = d.finish(o); len(d.outcomes) > 0; {
+				progress = d.finish(<-d.outcomes) || progress
+			}
+		case <-d.woken:
+			poll = firstPoll / 2
+		case <-time.After(min(poll, wait)):
+		case <-stopping:
+			stopping = nil
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// dispatch starts the rounds that are due, and returns the time until the next.
+func (d *dispatcher) dispatch(ctx context.Context, readyOnly bool) (wait time.Duration, err error) {
+	call, cancel := context.WithTimeout(ctx, d.timing.query)
+	defer cancel()
+	wait = d.timing.poll
+	topics, err := d.table.survey(call)
+	if err != nil {
+		return wait, err
+	}
+	dueIn := map[queue]time.Duration{}
+	for _, t := range topics {
+		if t.ready {
+			dueIn[queue{t.topic, false}] = 0
+		}
+		if t.retryIn.Valid && !readyOnly {
+			dueIn[queue{t.topic, true}] = time.Duration(t.retryIn.Int64) * time.Millisecond
+		}
+	}
+	maps.DeleteFunc(d.queues, func(q queue, s *queueState) bool {
+		_, present := dueIn[q]
+		return !present && s.round == idle
+	})
+	longestWaiting := func(a, b queue) int { return d.state(a).started.Compare(d.state(b).started) }
+	for _, q := range slices.SortedFunc(maps.Keys(dueIn), longestWaiting) {
+		s, kind := d.state(q), sound
+		if q.failing {
+			kind = retries
+		} else if _, troubled := dueIn[queue{q.topic, true}]; troubled {
+			kind = doubtful
+		}
+		if delay := max(dueIn[q], time.Until(s.restUntil)); delay > 0 {
+			wait = min(wait, delay)
+		} else if s.round == idle && d.rounds[kind] < maxRounds {
+			d.rounds[kind]++
+			s.round, s.started = kind, time.Now()
+			go func() { d.outcomes <- d.round(ctx, q) }()
+		}
+	}
+	return wait, nil
+}
+
+func (d *dispatcher) busy() bool { return slices.Max(d.rounds[:]) > 0 }
+
+func (d *dispatcher) state(q queue) *queueState {
+	if d.queues[q] == nil {
+		d.queues[q] = &queueState{}
+	}
+	return d.queues[q]
+}
+
+// finish reports whether the round got anything confirmed.
+func (d *dispatcher) finish(o outcome) bool {
+	s := d.state(o.queue)
+	d.rounds[s.round]--
+	s.round, s.err = idle, o.tableErr
+	if o.sendErr != nil {
+		d.state(queue{o.topic, true}).err = o.sendErr // where the row is now
+	}
+	// Ready rows never wait for those that failed before them.
+	if o.tableErr != nil || o.failing && o.sendErr != nil && o.confirmed == 0 {
+		s.restUntil = time.Now().Add(d.timing.rest)
+	}
+	return o.confirmed > 0
+}
+
+// trouble returns the errors of a few of the queues that have one.
+func (d *dispatcher) trouble() error {
+	var errs []error
+	for _, s := range d.queues {
+		if s.err != nil && len(errs) < 3 {
+			errs = append(errs, s.err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// round holds no transaction or connection while it waits for the broker.
+func (r *relay) round(ctx context.Context, q queue) outcome {
+	o, timeout := outcome{queue: q}, r.timing.firstSend
+	if q.failing {
+		timeout = r.timing.laterSend
+	}
+	call, cancel := context.WithTimeout(ctx, r.timing.query)
+	batch, err := r.table.fetch(call, q)
+	cancel()
+	if o.tableErr = err; err != nil || len(batch) == 0 {
+		return o
+	}
+	results := send(ctx, r.publisher, batch, timeout, r.timing.slice)
+	if o.tableErr = r.settle(ctx, results); o.tableErr != nil {
+		return o
+	}
+	for _, res := range results {
+		switch {
+		case res.fate == confirmed:
+			o.confirmed++
+		case res.fate == failed && o.sendErr == nil:
+			o.sendErr = fmt.Errorf("row %d: %w", res.seq, res.err)
+		case res.fate == refused:
+			r.log.Error("an outbox row is set aside, and later rows of its key wait for it: see ferry outbox list",
+				"outbox", r.table.name, "row", res.seq, "topic", res.message.Topic, "id", res.message.ID, "error", res.err)
+		}
+	}
+	return o
+}
+
+// settle keeps trying, since to give up is to publish the batch again.
+func (r *relay) settle(ctx context.Context, results []result) error {
+	longer, cancel := outlast(ctx, r.timing.lastWrite)
+	defer cancel()
+	for {
+		call, cancel := context.WithTimeout(longer, r.timing.query)
+		err := r.table.settle(call, results, r.timing.retryDelay)
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		r.report(err, false)
+		sleep(ctx, r.timing.rest)
+	}
+}

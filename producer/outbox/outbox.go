@@ -1,0 +1,90 @@
+// Package outbox publishes messages if and only if a database transaction
+// commits. [Outbox.Add] writes them to a table inside that transaction, and
+// [Outbox.Relay] moves them from there to the broker.
+//
+// A message is published at least once and always under the same ID, so that
+// consumers drop the duplicates. Each key's first copies keep their order.
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/endpoint"
+)
+
+var (
+	errNoStore = errors.New("the config has no outbox: set outbox.store to the database of your transactions")
+	errClosed  = errors.New("the outbox is closed")
+)
+
+// Options are the settings that a config file cannot hold.
+type Options struct {
+	// Logger hears of rows that fail or are set aside. Default: [slog.Default].
+	Logger *slog.Logger
+}
+
+// An Outbox is one outbox table. It is safe for concurrent use. The zero Outbox
+// has no table, and its methods say so.
+type Outbox struct {
+	table  *table
+	log    *slog.Logger
+	timing timing
+
+	mu     sync.Mutex
+	relay  *relay // the one that is running
+	closed bool
+}
+
+// Open connects to the database that cfg.Outbox.Store names, on connections of
+// its own. Unless cfg.Topology is verify, it makes or upgrades the tables. Many
+// processes may do so at once.
+func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error) {
+	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), timing: defaultTiming}
+	url, err := endpoint.Parse(cfg.Outbox.Store)
+	switch {
+	case cfg.Outbox.Store == "":
+		err = errNoStore
+	case err != nil:
+		err = cfg.Problem("outbox.store", err.Error())
+	case url.Scheme == "postgres" || url.Scheme == "postgresql":
+		o.table, err = openPostgres(ctx, cfg, o.log)
+	case url.Scheme == "sqlite":
+		o.table, err = openSQLite(ctx, cfg)
+	default:
+		err = cfg.Problem("outbox.store", "needs a postgres:// or sqlite:// URL")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return o, nil
+}
+
+// Close ends an [Outbox.Relay] as the end of its context would, waits for it,
+// and drops the connections. It may be called more than once.
+func (o *Outbox) Close() error {
+	o.mu.Lock()
+	r, again := o.relay, o.closed
+	o.closed = true
+	o.mu.Unlock()
+	if r != nil {
+		r.stop()
+		<-r.done
+	}
+	if again || o.table == nil {
+		return nil
+	}
+	return o.table.wrap("close", o.table.db.close())
+}
+
+func wrap(verb, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s the outbox %s: %w", verb, name, err)
+}

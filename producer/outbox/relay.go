@@ -1,0 +1,239 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/message"
+)
+
+// A Publisher is a [*producer.Producer] or a ferry.Client. Unless its error is a
+// [*producer.Error], the relay takes every message of the call to have failed.
+// It must be safe for concurrent use, and return by the time ctx ends.
+type Publisher interface {
+	Publish(ctx context.Context, msgs ...*message.Message) error
+}
+
+type timing struct {
+	lease, renew time.Duration
+	patience     time.Duration // of failing with nothing confirmed, before another relay may try
+	poll         time.Duration // the longest between two looks at the table
+	query        time.Duration
+
+	firstSend, laterSend time.Duration // a first try is short, since other keys wait for it
+	slice                time.Duration // see send
+	minRetry, maxRetry   time.Duration
+	rest                 time.Duration // after a round that got nowhere
+
+	flush, lastWrite time.Duration // when stopping
+}
+
+var defaultTiming = timing{
+	lease: 10 * time.Second, renew: time.Second, patience: 10 * time.Second, poll: time.Second, query: 15 * time.Second,
+	firstSend: 5 * time.Second, laterSend: 30 * time.Second, slice: 250 * time.Millisecond,
+	minRetry: 100 * time.Millisecond, maxRetry: 10 * time.Second, rest: time.Second,
+	flush: 3 * time.Second, lastWrite: time.Second,
+}
+
+func (t timing) retryDelay(attempts int) time.Duration {
+	return min(t.minRetry<<min(max(attempts, 0), 16), t.maxRetry)
+}
+
+// A relay is one call of [Outbox.Relay].
+type relay struct {
+	table     *table
+	publisher Publisher
+	log       *slog.Logger
+	timing    timing
+	owner     int64
+	warnings  rate.Sometimes
+
+	stop     context.CancelFunc
+	stopping <-chan struct{}
+	done     chan struct{}
+
+	mu           sync.Mutex
+	leaseErr     error
+	workErr      error
+	failingSince time.Time // zero if nothing has failed since the last confirm
+}
+
+// Relay publishes the outbox's messages and deletes their rows until ctx ends,
+// riding out outages of the database and the broker. Then it goes on for up to
+// three seconds with what is ready, and returns nil. The rest stays in the table.
+//
+// Any number of processes may relay one table. One works, and another takes over
+// when it stops, freezes or cannot reach the broker.
+func (o *Outbox) Relay(ctx context.Context, p Publisher) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	r := &relay{
+		table: o.table, publisher: p, log: o.log, timing: o.timing, owner: rand.Int64(),
+		warnings: rate.Sometimes{Interval: 10 * time.Second},
+		stop:     stop, stopping: ctx.Done(), done: make(chan struct{}),
+	}
+	if err := o.begin(r); err != nil {
+		return err
+	}
+	defer o.end(r)
+	// A handler's context would lend its trace to every message.
+	work, cancel := outlast(running.With(ctx, nil), r.timing.flush)
+	defer cancel()
+	r.run(work)
+	return nil
+}
+
+func (o *Outbox) begin(r *relay) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case o.table == nil:
+		return errNoStore
+	case r.publisher == nil:
+		return errors.New("the relay's publisher is nil")
+	case o.closed:
+		return errClosed
+	case o.relay != nil:
+		return errors.New("this outbox's relay is running already: Client.Run runs it unless outbox.relay is external")
+	}
+	o.relay = r
+	return nil
+}
+
+func (o *Outbox) end(r *relay) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.relay = nil
+	close(r.done)
+}
+
+// Health is nil while [Outbox.Relay] is at work or stands by, and neither the
+// database nor the broker fails it. Rows that are set aside do not count: see
+// [Outbox.Backlog].
+func (o *Outbox) Health() error {
+	o.mu.Lock()
+	r := o.relay
+	o.mu.Unlock()
+	if r == nil {
+		return errors.New("not running")
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return errors.Join(r.leaseErr, r.workErr)
+}
+
+func (r *relay) run(ctx context.Context) {
+	// A relay that stands by tries once more as it stops: the other may have left.
+	for last := false; !last && ctx.Err() == nil; {
+		last = r.isStopping()
+		if held, _ := r.renew(ctx); held {
+			r.lead(ctx)
+			last = r.isStopping()
+		}
+		select {
+		case <-time.After(r.timing.renew):
+		case <-r.stopping:
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.timing.lastWrite)
+	defer cancel()
+	_ = r.table.release(ctx, r.owner) // it lapses anyway
+}
+
+func (r *relay) isStopping() bool {
+	select {
+	case <-r.stopping:
+		return true
+	default:
+		return false
+	}
+}
+
+// lead publishes until another relay has the lease, or this one has stopped.
+func (r *relay) lead(ctx context.Context) {
+	r.log.Info("this process relays the outbox", "outbox", r.table.name)
+	ctx, cancel := context.WithCancel(ctx)
+	d := newDispatcher(r)
+	var wg sync.WaitGroup
+	wg.Go(func() { r.table.db.watch(ctx, d.wake) })
+	wg.Go(func() {
+		for sleep(ctx, r.timing.renew) {
+			if held, err := r.renew(ctx); !held && err == nil {
+				cancel()
+			}
+		}
+	})
+	d.run(ctx)
+	cancel()
+	wg.Wait()
+	r.report(nil, false)
+}
+
+// renew takes or keeps the lease. A relay that keeps failing leaves it open to
+// others, and works on until one takes it.
+func (r *relay) renew(ctx context.Context) (held bool, err error) {
+	term := r.timing.lease
+	r.mu.Lock()
+	if !r.failingSince.IsZero() && time.Since(r.failingSince) > r.timing.patience {
+		term = 0
+	}
+	r.mu.Unlock()
+
+	call, cancel := context.WithTimeout(ctx, r.timing.query)
+	defer cancel()
+	if held, err = r.table.lease(call, r.owner, term); ctx.Err() == nil {
+		r.warn(err)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.leaseErr = err
+	}
+	return held, err
+}
+
+// report notes what is failing now, and whether anything has been confirmed.
+func (r *relay) report(err error, progress bool) {
+	r.warn(err)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.workErr = err; err == nil || progress {
+		r.failingSince = time.Time{}
+	} else if r.failingSince.IsZero() {
+		r.failingSince = time.Now()
+	}
+}
+
+func (r *relay) warn(err error) {
+	if err != nil {
+		r.warnings.Do(func() { r.log.Warn("the outbox relay is failing, and keeps trying", "error", err) })
+	}
+}
+
+// outlast returns a context that ends a while after ctx does.
+func outlast(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	forget := context.AfterFunc(ctx, func() {
+		sleep(longer, d)
+		cancel()
+	})
+	return longer, func() {
+		forget()
+		cancel()
+	}
+}
+
+// sleep reports whether ctx outlasted d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
