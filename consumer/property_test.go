@@ -68,6 +68,9 @@ func TestPromisesHoldThroughRandomOutcomesAndFaults(t *testing.T) {
 				Concurrency: 1 + random.IntN(6), Buffer: config.Buffer{Messages: worldBuffer},
 				Retry: retries(worldAttempts, worldDelay), Drain: time.Second,
 			}
+			if seed%5 >= 3 {
+				s.Batch = config.Batch{Size: 2 + random.IntN(5), Wait: 500 * time.Millisecond}
+			}
 			withRig(t, setup{Subscription: s, exclusive: members > 1}, func(r *rig) {
 				r.cfg.Idempotency.Lease = 5 * time.Second
 				w := &world{rig: r, random: random, sub: s, gentle: seed%2 == 0, events: map[string]*event{}, order: map[string][]*event{}}
@@ -88,14 +91,19 @@ func TestPromisesHoldThroughRandomOutcomesAndFaults(t *testing.T) {
 func (w *world) join() *member {
 	m := w.newMember()
 	busy := map[string]int{} // calls at work in this member, by key and under "all"
-	w.must(m.Handle("billing", w.recording(m, func(ctx context.Context, msg *message.Message) error {
+	h := w.recording(m, func(ctx context.Context, msg *message.Message) error {
 		e := w.begin(ctx, msg, busy)
 		select {
 		case <-time.After(e.takes):
 		case <-ctx.Done():
 		}
 		return w.end(ctx, m, msg, busy)
-	})))
+	})
+	if w.sub.Batch.Size == 0 {
+		w.must(m.Handle("billing", h))
+	} else {
+		w.must(m.HandleBatch("billing", w.inBatches(h)))
+	}
 	w.must(m.Handle("audit", message.HandlerFunc(func(_ context.Context, msg *message.Message) error {
 		w.lock.Lock()
 		defer w.lock.Unlock()
@@ -105,6 +113,26 @@ func (w *world) join() *member {
 		return nil
 	})))
 	return w.launch(m)
+}
+
+// inBatches runs a batch's messages side by side. Some batches fail whole first.
+func (w *world) inBatches(h message.HandlerFunc) message.BatchHandlerFunc {
+	return func(ctx context.Context, batch []*message.Message) error {
+		if len(batch) > 1 && batch[0].Body[0]%3 == 0 {
+			return errBoom
+		}
+		errs := make([]error, len(batch))
+		var wg sync.WaitGroup
+		for i, m := range batch {
+			wg.Go(func() { errs[i] = h(ctx, m) })
+		}
+		wg.Wait()
+		failed := message.BatchError{}
+		for i, m := range batch {
+			failed[m] = errs[i]
+		}
+		return failed
+	}
 }
 
 func (w *world) step() {
@@ -185,7 +213,7 @@ func (w *world) begin(ctx context.Context, msg *message.Message, busy map[string
 		w.Errorf("P6: %s arrived as %+v", e.ID, msg)
 	}
 	busy["all"]++
-	if busy[key]++; busy["all"] > w.sub.Concurrency || busy[key] > 1 && w.sub.Ordering != config.OrderingNone {
+	if busy[key]++; busy["all"] > w.sub.Concurrency*max(w.sub.Batch.Size, 1) || busy[key] > 1 && w.sub.Ordering != config.OrderingNone {
 		w.Errorf("too many calls at once: %v", busy)
 	}
 	if w.sub.Ordering == config.OrderingStrict {
