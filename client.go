@@ -130,10 +130,10 @@ func (c *Client) Stats(subscription string) consumer.Stats { return c.consumer.S
 // connection. It may be called more than once.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
+		c.relay.close()
 		if c.consumer != nil {
 			c.consumer.Close()
 		}
-		c.relay.close()
 		outboxErr := c.outbox.Close()
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()

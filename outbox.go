@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/producer/outbox"
@@ -33,14 +35,10 @@ func (c *Client) relays() bool {
 func (c *Client) runWithRelay(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	consumes, err := c.relay.begin(stop)
-	if err != nil {
+	if err := c.relay.begin(stop); err != nil {
 		return err
 	}
 	defer c.relay.end()
-	if !consumes {
-		return c.outbox.Relay(ctx, c.producer)
-	}
 
 	relayCtx, stopRelay := context.WithCancel(context.WithoutCancel(ctx))
 	relayed := make(chan error, 1)
@@ -48,7 +46,13 @@ func (c *Client) runWithRelay(ctx context.Context) error {
 		defer stop()
 		relayed <- c.outbox.Relay(relayCtx, c.producer)
 	}()
-	err = c.consumer.Run(ctx)
+	err := c.consumer.Run(ctx)
+	// The consumer alone knows whether it has a handler, and has no other way to say.
+	if err != nil && strings.HasPrefix(err.Error(), "nothing to run") {
+		err = nil
+		c.relay.alone.Store(true)
+		<-ctx.Done()
+	}
 	stopRelay()
 	return errors.Join(err, <-relayed)
 }
@@ -57,58 +61,52 @@ func (c *Client) healthWithRelay() (err error) {
 	if err = c.outbox.Health(); err != nil {
 		err = fmt.Errorf("outbox relay: %w", err)
 	}
-	if c.relay.consumes() {
-		return errors.Join(c.consumer.Health(), err)
+	if c.relay.alone.Load() {
+		return err
 	}
-	return err
+	return errors.Join(c.consumer.Health(), err)
 }
 
 // A relayRun guards a [Client.Run] that relays. The consumer cannot, since such a
-// run may have no handler and leave it out.
+// run may have no handler and go on without it.
 type relayRun struct {
+	alone atomic.Bool // it is running, with no handler
+
 	mu      sync.Mutex
-	handled bool
 	closed  bool
 	stop    context.CancelFunc // set while running
 	running sync.WaitGroup
 }
 
-// register must wrap every call that gives the consumer a handler.
+// register refuses a handler that the current run would never call.
 func (r *relayRun) register(subscription string, handle func() error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.stop != nil {
 		return fmt.Errorf("subscription %s: Run has begun: call Handle before it", subscription)
 	}
-	err := handle()
-	r.handled = r.handled || err == nil
-	return err
+	return handle()
 }
 
-func (r *relayRun) consumes() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.handled
-}
-
-func (r *relayRun) begin(stop context.CancelFunc) (consumes bool, err error) {
+func (r *relayRun) begin(stop context.CancelFunc) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case r.closed:
-		return false, errors.New("cannot run after Close")
+		return errors.New("cannot run after Close")
 	case r.stop != nil:
-		return false, errors.New("already running: one Run serves every subscription and the outbox")
+		return errors.New("already running: one Run serves every subscription and the outbox")
 	}
 	r.stop = stop
 	r.running.Add(1)
-	return r.handled, nil
+	return nil
 }
 
 func (r *relayRun) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stop = nil
+	r.alone.Store(false)
 	r.running.Done()
 }
 
