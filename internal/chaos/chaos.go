@@ -8,6 +8,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"io"
 	"log"
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,10 +32,15 @@ import (
 // Options describe a run.
 type Options struct {
 	Broker   string // kafka, rabbitmq or sqs
+	Workload string // scripted, which is the default, or ledger
 	Seed     uint64
 	Messages int
 	Faults   int
 	Gap      time.Duration // the least between the starts of two faults
+
+	// Linger keeps the consumers running once every message has had its effect, so
+	// that copies which are still in the broker get their chance to repeat it.
+	Linger time.Duration
 
 	// SharedURL names a running broker to use in place of a private one. It is
 	// never restarted, and keeps the run's topics and queues.
@@ -54,6 +61,8 @@ func (o Options) Validate() error {
 	switch {
 	case o.Broker != "kafka" && o.Broker != "rabbitmq" && o.Broker != "sqs":
 		return fmt.Errorf("no broker is called %q: choose kafka, rabbitmq or sqs", o.Broker)
+	case o.Workload != "" && workloads[o.Workload] == nil:
+		return fmt.Errorf("no workload is called %q: choose scripted or ledger", o.Workload)
 	case o.Messages < 1 || o.Faults < 0 || o.Gap <= 0:
 		return errors.New("give at least one message, no negative number of faults and a gap above zero")
 	}
@@ -90,7 +99,8 @@ func Run(ctx context.Context, opts Options) (report *check.Report, err error) {
 	}
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r := &rig{Options: opts, workload: workloads[defaultWorkload], abort: abort}
+	opts.Workload = cmp.Or(opts.Workload, defaultWorkload)
+	r := &rig{Options: opts, workload: workloads[opts.Workload], abort: abort}
 	r.log = log.New(opts.Progress, opts.Broker+" ", log.Ltime|log.LUTC|log.Lmsgprefix)
 	if r.journal, err = openJournal(filepath.Join(opts.Dir, "harness.jsonl")); err != nil {
 		return nil, err
@@ -116,6 +126,9 @@ func Run(ctx context.Context, opts Options) (report *check.Report, err error) {
 	if report, err = r.settle(ctx); err != nil {
 		return report, errors.Join(err, context.Cause(ctx))
 	}
+	if err := sleep(ctx, opts.Linger); err != nil {
+		return report, err
+	}
 	r.log.Printf("finished after %s: stopping the consumers", time.Since(began).Round(time.Second))
 	stopErr := r.eachMember(func(m *member) error { return m.leave(ctx, true) })
 	report, err = r.judge(ctx)
@@ -129,7 +142,7 @@ func (r *rig) setUp(ctx context.Context) (err error) {
 	if r.links, err = r.servers.newLinks(); err != nil {
 		return err
 	}
-	common := spec{Workload: defaultWorkload, Prefix: "chaos" + strings.ToLower(rand.Text()[:8]), NoStore: r.NoStore, Dir: r.Dir}
+	common := spec{Workload: r.Workload, Prefix: "chaos" + strings.ToLower(rand.Text()[:8]), NoStore: r.NoStore, Dir: r.Dir}
 	own := r.links.fill(common)
 	if r.client, err = own.connect(ctx, r.clientLog); err != nil {
 		return err
@@ -167,14 +180,14 @@ func (r *rig) storm(ctx context.Context) error {
 
 // settle waits until no confirmed message is unfinished.
 func (r *rig) settle(ctx context.Context) (*check.Report, error) {
-	least, since := r.Messages+1, time.Now()
+	least, since := math.MaxInt, time.Now()
 	for {
 		began := time.Now()
 		report, err := r.judge(ctx)
 		if err != nil {
 			return nil, err
 		}
-		switch left := len(report.Violations[check.Lost]); {
+		switch left := report.Unfinished(); {
 		case left == 0:
 			return report, nil
 		case left < least:

@@ -5,6 +5,8 @@ package chaos
 import (
 	"context"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -80,5 +82,45 @@ func TestARunWithoutAStoreFails(t *testing.T) {
 	}
 	if len(r.Violations[check.Lost]) > 0 {
 		t.Error("messages count as lost, for want of a dedupe table")
+	}
+}
+
+func TestBalancesAreExactUnderFaults(t *testing.T) {
+	t.Parallel()
+	// The seed's faults are freeze, kill-database, cut-database, cut-broker and kill.
+	const payments, faults, seed = 600, 5, 383
+	r := shortRun(t, Options{
+		Workload: "ledger", Broker: "rabbitmq", SharedURL: testenv.RabbitMQ(t), Seed: seed,
+		Messages: payments, Faults: faults, Gap: time.Second,
+	})
+	if !r.OK() {
+		t.Error("a promise was broken")
+	}
+	if r.Messages != payments || r.Sends[check.Confirmed] <= payments || len(r.Stages) != 2 {
+		t.Error("the run lacks payments, duplicates or stages")
+	}
+	for _, s := range r.Stages {
+		if s.Applied == 0 || s.Dead == 0 || s.RolledBack == 0 {
+			t.Errorf("the %s lack writes, poison or rollbacks", s.Name)
+		}
+	}
+}
+
+func TestALedgerWithoutAStoreHasWrongBalances(t *testing.T) {
+	t.Parallel()
+	r := shortRun(t, Options{
+		Workload: "ledger", Broker: "rabbitmq", SharedURL: testenv.RabbitMQ(t), Seed: 4,
+		Messages: 200, Gap: 500 * time.Millisecond, NoStore: true,
+	})
+	if r.OK() || len(r.Violations[check.Repeated]) == 0 {
+		t.Error("duplicates were applied, and the checker did not count them as repeated")
+	}
+	for _, s := range r.Stages {
+		if !slices.ContainsFunc(r.Violations[check.WrongBalance], func(v string) bool { return strings.HasPrefix(v, s.Name) }) {
+			t.Errorf("the checker found no wrong balance in the %s", s.Name)
+		}
+	}
+	if len(r.Violations[check.Lost]) > 0 {
+		t.Error("payments count as lost, for want of a dedupe table")
 	}
 }

@@ -4,13 +4,17 @@ package chaos
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/internal/chaos/check"
 )
 
@@ -38,6 +42,36 @@ func (j *journal) add(events ...check.Event) error {
 }
 
 func (j *journal) close() error { return j.file.Close() }
+
+// A recorder notes the runs of a consumer process's handlers.
+type recorder struct {
+	journal         *journal
+	member, process string
+	runs            atomic.Int64
+}
+
+// begin notes that the handler which was given ctx runs m, known to the history as c.
+func (r *recorder) begin(ctx context.Context, m *ferry.Message, c check.Copy) check.RunID {
+	// The clock would be wrong for a process that was frozen on its way here.
+	deadline, _ := ctx.Deadline()
+	id := check.RunID{Process: r.process, Run: r.runs.Add(1)}
+	r.note(check.Event{Begin: &check.Begin{
+		RunID: id, Copy: c, Member: r.member, Attempt: m.Attempt, At: stamp(deadline.Add(-attemptTimeout)),
+		Origin: fmt.Sprintf("%d/%d/%s", m.Origin.Partition, m.Origin.Offset, m.Origin.ID),
+	}})
+	return id
+}
+
+func (r *recorder) end(id check.RunID, outcome check.Outcome) {
+	r.note(check.Event{End: &check.End{RunID: id, At: now(), Outcome: outcome}})
+}
+
+func (r *recorder) note(e check.Event) {
+	if err := r.journal.add(e); err != nil { // Ferry would recover a panic
+		fmt.Fprintln(os.Stderr, "the history cannot be written:", err)
+		os.Exit(1)
+	}
+}
 
 // latestEvents returns what it can read of the end of a journal that is being written.
 func latestEvents(path string) (events []check.Event) {

@@ -28,6 +28,7 @@ const (
 type publisher struct {
 	*rig
 	topic  string
+	item   func(seed uint64, seq, total int) item
 	next   int               // the first message not yet looked at
 	queues map[string][]item // by key; none is empty
 	copies map[int]int       // sent so far, by message
@@ -40,10 +41,13 @@ type publisher struct {
 func (scripted) publish(ctx context.Context, r *rig, pace *pacer) error {
 	g, ctx := errgroup.WithContext(ctx)
 	for _, topic := range []string{strictName, keyedName} {
-		p := &publisher{rig: r, topic: topic, window: maxKeys, queues: map[string][]item{}, copies: map[int]int{}}
-		g.Go(func() error { return p.run(ctx, pace) })
+		g.Go(func() error { return newPublisher(r, topic, newItem).run(ctx, pace) })
 	}
 	return g.Wait()
+}
+
+func newPublisher(r *rig, topic string, items func(seed uint64, seq, total int) item) *publisher {
+	return &publisher{rig: r, topic: topic, item: items, window: maxKeys, queues: map[string][]item{}, copies: map[int]int{}}
 }
 
 func (p *publisher) run(ctx context.Context, pace *pacer) error {
@@ -76,10 +80,10 @@ func (p *publisher) admit(due int) {
 		}
 	}
 	for ; p.next < due; p.next++ {
-		it := newItem(p.Seed, p.next, p.Messages)
+		it := p.item(p.Seed, p.next, p.Messages)
 		queue(it)
 		if it.echo >= 0 {
-			queue(newItem(p.Seed, p.next-it.echo, p.Messages))
+			queue(p.item(p.Seed, p.next-it.echo, p.Messages))
 		}
 	}
 }

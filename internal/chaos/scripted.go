@@ -10,10 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/ferry/ferry"
@@ -45,16 +43,9 @@ const (
 // step and a rest.
 var delays = []time.Duration{300 * time.Millisecond, time.Second, 2 * time.Second}
 
-func (scripted) topology(prefix string) (map[string]config.Topic, map[string]config.Subscription) {
-	topics, subscriptions := map[string]config.Topic{}, map[string]config.Subscription{}
-	for name, ordering := range map[string]config.Ordering{strictName: config.OrderingStrict, keyedName: config.OrderingKey} {
-		topics[name] = config.Topic{Name: prefix + "." + name, Ordered: ordering == config.OrderingStrict}
-		subscriptions[name] = config.Subscription{
-			Group: prefix + "." + name + ".group", Topics: []string{name}, Ordering: ordering,
-			Timeout: attemptTimeout, Retry: config.Retry{Attempts: len(delays) + 1, Delays: delays},
-		}
-	}
-	return topics, subscriptions
+func (scripted) configure(s spec, cfg *config.Config) {
+	addStream(cfg, s.Prefix, strictName, config.Subscription{Ordering: config.OrderingStrict})
+	addStream(cfg, s.Prefix, keyedName, config.Subscription{Ordering: config.OrderingKey})
 }
 
 // A script is what a handler does with a message.
@@ -112,10 +103,15 @@ func newItem(seed uint64, seq, total int) item {
 	for i := range it.body {
 		it.body[i] = byte(random.Uint32())
 	}
-	if random.IntN(100) < 5 { // at once, soon or much later
-		it.echo = random.IntN(min(seq+1, []int{1, 50, 3000}[random.IntN(3)]))
+	if random.IntN(100) < 5 {
+		it.echo = newEcho(random, seq)
 	}
 	return it
+}
+
+// newEcho has a duplicate come at once, soon or much later.
+func newEcho(random *rand.Rand, seq int) int {
+	return random.IntN(min(seq+1, []int{1, 50, 3000}[random.IntN(3)]))
 }
 
 func (it item) id() string { return it.topic + "-" + strconv.Itoa(it.seq) }
@@ -127,7 +123,7 @@ func (it item) message(n int) *ferry.Message {
 		Headers: ferry.Headers{
 			{Key: "twice", Value: []byte{0, 0xff, byte(it.seq)}},
 			{Key: copyHeader, Value: []byte(strconv.Itoa(n))},
-			{Key: scriptHeader, Value: fmt.Appendf(nil, scriptFormat, it.script.work, it.script.failures, it.script.manner)},
+			it.script.header(),
 			{Key: "twice", Value: [][]byte{nil, {}}[it.seq%2]},
 		},
 	}
@@ -153,34 +149,29 @@ func copyOf(m *ferry.Message) check.Copy {
 
 var errScripted = errors.New("the script fails this attempt")
 
-func (scripted) handlers(s spec, history *journal) map[string]ferry.Handler {
-	note := func(e check.Event) {
-		if err := history.add(e); err != nil { // Ferry would recover a panic
-			fmt.Fprintln(os.Stderr, "the history cannot be written:", err)
-			os.Exit(1)
-		}
-	}
-	var runs atomic.Int64
+func (scripted) handlers(_ spec, history *recorder) (func(*ferry.Client) error, error) {
 	h := ferry.HandlerFunc(func(ctx context.Context, m *ferry.Message) error {
-		// The clock would be wrong for a process that was frozen on its way here.
-		deadline, _ := ctx.Deadline()
-		id := check.RunID{Process: s.Process, Run: runs.Add(1)}
-		note(check.Event{Begin: &check.Begin{
-			RunID: id, Copy: copyOf(m), Member: s.Member, Attempt: m.Attempt, At: stamp(deadline.Add(-attemptTimeout)),
-			Origin: fmt.Sprintf("%d/%d/%s", m.Origin.Partition, m.Origin.Offset, m.Origin.ID),
-		}})
-
-		var sc script // if it is damaged, the digest tells
-		text, _ := m.Headers.Get(scriptHeader)
-		_, _ = fmt.Sscanf(string(text), scriptFormat, &sc.work, &sc.failures, &sc.manner)
+		run := history.begin(ctx, m, copyOf(m))
+		sc := scriptOf(m)
 		outcome, err := sc.play(ctx, m.Attempt)
-		note(check.Event{End: &check.End{RunID: id, At: now(), Outcome: outcome}})
+		history.end(run, outcome)
 		if outcome == check.Failed && sc.manner == "panic" {
 			panic(err)
 		}
 		return err
 	})
-	return map[string]ferry.Handler{strictName: h, keyedName: h}
+	return func(c *ferry.Client) error { return errors.Join(c.Handle(strictName, h), c.Handle(keyedName, h)) }, nil
+}
+
+func (s script) header() ferry.Header {
+	return ferry.Header{Key: scriptHeader, Value: fmt.Appendf(nil, scriptFormat, s.work, s.failures, s.manner)}
+}
+
+// scriptOf reads m's script. If that is damaged, the digest tells.
+func scriptOf(m *ferry.Message) (s script) {
+	text, _ := m.Headers.Get(scriptHeader)
+	_, _ = fmt.Sscanf(string(text), scriptFormat, &s.work, &s.failures, &s.manner)
+	return s
 }
 
 func (s script) play(ctx context.Context, attempt int) (check.Outcome, error) {

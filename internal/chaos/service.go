@@ -60,7 +60,7 @@ func (s spec) config() config.Config {
 	if s.NoStore {
 		cfg.Idempotency.Store = "none"
 	}
-	cfg.Topics, cfg.Subscriptions = workloads[s.Workload].topology(s.Prefix)
+	workloads[s.Workload].configure(s, &cfg)
 	for name, sub := range cfg.Subscriptions {
 		sub.Drain, sub.SQS.Visibility = 5*time.Second, longestLease
 		sub.Kafka.SessionTimeout, sub.Kafka.RebalanceTimeout = longestLease, 2*longestLease
@@ -125,6 +125,10 @@ func serve(encoded string, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	register, err := workloads[s.Workload].handlers(s, &recorder{journal: history, member: s.Member, process: s.Process})
+	if err != nil {
+		return err
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	go func() {
@@ -135,9 +139,8 @@ func serve(encoded string, log *slog.Logger) error {
 	}()
 
 	// Ferry refuses to start while a server is away, and a supervisor tries again.
-	handlers := workloads[s.Workload].handlers(s, history)
 	for {
-		err := consume(ctx, s, handlers, log)
+		err := consume(ctx, s, register, log)
 		if !errors.Is(err, errNotStarted) {
 			return err
 		}
@@ -148,16 +151,14 @@ func serve(encoded string, log *slog.Logger) error {
 	}
 }
 
-func consume(ctx context.Context, s spec, handlers map[string]ferry.Handler, log *slog.Logger) error {
+func consume(ctx context.Context, s spec, register func(*ferry.Client) error, log *slog.Logger) error {
 	client, err := s.connect(ctx, log)
 	if err != nil {
 		return fmt.Errorf("%w: %w", errNotStarted, err)
 	}
 	defer client.Close()
-	for name, h := range handlers {
-		if err := client.Handle(name, h); err != nil {
-			return err
-		}
+	if err := register(client); err != nil {
+		return err
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- client.Run(ctx) }()

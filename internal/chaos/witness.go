@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/internal/chaos/check"
 )
 
@@ -42,8 +43,18 @@ func (scripted) prepare(ctx context.Context, r *rig, db *pgx.Conn) error {
 }
 
 func (scripted) collect(ctx context.Context, r *rig, db *pgx.Conn) ([]check.Event, error) {
+	letters, err := r.letters(ctx, copyOf, strictName, keyedName)
+	if err != nil || r.NoStore {
+		return letters, err
+	}
+	rows, err := readRows(ctx, db, "SELECT id, state, at FROM chaos_witness")
+	return append(letters, rows...), err
+}
+
+// letters lists the subscriptions' dead letters, each under the name that name gives it.
+func (r *rig) letters(ctx context.Context, name func(*ferry.Message) check.Copy, subscriptions ...string) ([]check.Event, error) {
 	var events []check.Event
-	for _, subscription := range []string{strictName, keyedName} {
+	for _, subscription := range subscriptions {
 		// The publisher's connection may still be coming back from the last fault.
 		err := await(ctx, time.Minute, func() error {
 			var letters []check.Event
@@ -51,7 +62,7 @@ func (scripted) collect(ctx context.Context, r *rig, db *pgx.Conn) ([]check.Even
 				if err != nil {
 					return err
 				}
-				letters = append(letters, check.Event{Letter: &check.Letter{Copy: copyOf(&letter.Message), Reason: string(letter.Reason)}})
+				letters = append(letters, check.Event{Letter: &check.Letter{Copy: name(&letter.Message), Reason: string(letter.Reason)}})
 			}
 			events = append(events, letters...)
 			return nil
@@ -60,19 +71,24 @@ func (scripted) collect(ctx context.Context, r *rig, db *pgx.Conn) ([]check.Even
 			return nil, err
 		}
 	}
-	if r.NoStore {
-		return events, nil
-	}
+	return events, nil
+}
 
-	rows, err := db.Query(ctx, "SELECT id, state, at FROM chaos_witness")
+// readRows runs a query for an id, a state and a time.
+func readRows(ctx context.Context, db *pgx.Conn, query string) ([]check.Event, error) {
+	return readEvents(ctx, db, query, func(row pgx.CollectableRow) (check.Event, error) {
+		var r check.Row
+		var at time.Time
+		err := row.Scan(&r.ID, &r.State, &at)
+		r.At = stamp(at)
+		return check.Event{Row: &r}, err
+	})
+}
+
+func readEvents(ctx context.Context, db *pgx.Conn, query string, scan pgx.RowToFunc[check.Event]) ([]check.Event, error) {
+	rows, err := db.Query(ctx, query)
 	if err != nil {
 		return nil, err
 	}
-	var id, state string
-	var at time.Time
-	_, err = pgx.ForEachRow(rows, []any{&id, &state, &at}, func() error {
-		events = append(events, check.Event{Row: &check.Row{ID: id, State: check.State(state), At: stamp(at)}})
-		return nil
-	})
-	return events, err
+	return pgx.CollectRows(rows, scan)
 }

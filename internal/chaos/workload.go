@@ -15,11 +15,12 @@ import (
 // A workload is the traffic of a run. The servers, processes and faults are the
 // same for any.
 type workload interface {
-	// topology names topics and groups that begin with prefix.
-	topology(prefix string) (map[string]config.Topic, map[string]config.Subscription)
+	// configure adds topics and groups whose names begin with s.Prefix.
+	configure(s spec, cfg *config.Config)
 
-	// handlers is called once in each consumer process.
-	handlers(s spec, history *journal) map[string]ferry.Handler
+	// handlers is called once in each consumer process, and what it returns once
+	// for each client that the process opens.
+	handlers(s spec, history *recorder) (register func(*ferry.Client) error, err error)
 
 	// prepare comes after Ferry has made its tables, and before any consumer.
 	prepare(ctx context.Context, r *rig, db *pgx.Conn) error
@@ -33,4 +34,15 @@ type workload interface {
 
 const defaultWorkload = "scripted"
 
-var workloads = map[string]workload{defaultWorkload: scripted{}}
+var workloads = map[string]workload{defaultWorkload: scripted{}, "ledger": ledger{}}
+
+// addStream adds a topic, and a subscription of the same name that reads it.
+func addStream(cfg *config.Config, prefix, name string, sub config.Subscription) {
+	if cfg.Topics == nil {
+		cfg.Topics, cfg.Subscriptions = map[string]config.Topic{}, map[string]config.Subscription{}
+	}
+	cfg.Topics[name] = config.Topic{Name: prefix + "." + name, Ordered: sub.Ordering == config.OrderingStrict}
+	sub.Group, sub.Topics = prefix+"."+name+".group", []string{name}
+	sub.Timeout, sub.Retry = attemptTimeout, config.Retry{Attempts: len(delays) + 1, Delays: delays}
+	cfg.Subscriptions[name] = sub
+}

@@ -20,18 +20,22 @@ func Check(events []Event) (*Report, error) {
 		return nil, err
 	}
 	c := &checker{x, newReport()}
+	c.report.tally(x)
+	if x.plan.Ledger {
+		c.ledger()
+		return c.report, nil
+	}
 	for _, s := range x.stories {
 		c.ending(s)
 		c.bytes(s)
 		c.attempts(s)
 	}
 	c.order()
-	c.report.tally(x)
 	return c.report, nil
 }
 
 func (c *checker) flag(kind Kind, s *story, format string, args ...any) {
-	c.report.Violations[kind] = append(c.report.Violations[kind], s.id+": "+fmt.Sprintf(format, args...))
+	c.report.flag(kind, s.id+": "+fmt.Sprintf(format, args...))
 }
 
 // ending checks that a message came to the end that its runs earned.

@@ -34,6 +34,11 @@ type Event struct {
 	Row    *Row    `json:"row,omitempty"`
 	Letter *Letter `json:"letter,omitempty"`
 	Fault  *Fault  `json:"fault,omitempty"`
+
+	// These are the ledger workload's.
+	Payment *Payment `json:"payment,omitempty"`
+	Balance *Balance `json:"balance,omitempty"`
+	Unsent  *Unsent  `json:"unsent,omitempty"`
 }
 
 // A Plan is what the consumers were told to do.
@@ -51,6 +56,10 @@ type Plan struct {
 	// NoStore says that there is no dedupe table, and so no [Row]. A handler's
 	// return then stands in for it.
 	NoStore bool `json:"no_store,omitempty"`
+
+	// Ledger says that the history is of [Payment] events, and judged by their
+	// effects. Each [Row] is then a write of a handler's that was committed.
+	Ledger bool `json:"ledger,omitempty"`
 }
 
 // A Copy is one publish of a message. Duplicates differ in N alone.
@@ -123,6 +132,9 @@ const (
 	Failed    Outcome = "failed"
 	Permanent Outcome = "permanent"
 	Cancelled Outcome = "cancelled"
+
+	// Broken is a ledger's run in which a statement failed.
+	Broken Outcome = "broken"
 )
 
 // A Row is a committed change to a message's row in the dedupe table, as the

@@ -35,6 +35,10 @@ type index struct {
 	plan    *Plan
 	stories []*story // by id
 	faults  []*Fault
+
+	payments []*Payment
+	balances []*Balance
+	unsent   []*Unsent
 }
 
 func newIndex(events []Event) (*index, error) {
@@ -52,6 +56,12 @@ func newIndex(events []Event) (*index, error) {
 			x.plan = e.Plan
 		case e.Fault != nil:
 			x.faults = append(x.faults, e.Fault)
+		case e.Payment != nil:
+			x.payments = append(x.payments, e.Payment)
+		case e.Balance != nil:
+			x.balances = append(x.balances, e.Balance)
+		case e.Unsent != nil:
+			x.unsent = append(x.unsent, e.Unsent)
 		case e.End != nil:
 			ends[e.End.RunID] = e.End
 		case e.Send != nil:
@@ -86,7 +96,7 @@ func (s *story) arrange(ends map[RunID]*End, plan *Plan) {
 		if end := ends[r.RunID]; end != nil {
 			r.end, r.outcome = end.At, end.Outcome
 		}
-		if state, ok := recordOf[r.outcome]; ok && plan.NoStore {
+		if state, ok := recordOf[r.outcome]; ok && plan.NoStore && !plan.Ledger {
 			s.rows = append(s.rows, &Row{ID: s.id, At: r.end, State: state})
 		}
 	}

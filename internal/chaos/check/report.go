@@ -21,9 +21,16 @@ const (
 	UnderTried Kind = "under-tried"
 	Altered    Kind = "altered"
 	Phantom    Kind = "phantom"
+
+	WrongBalance Kind = "wrong balance"
+	WronglyDead  Kind = "wrongly dead"
+	InOutbox     Kind = "in the outbox"
 )
 
-var kinds = []Kind{Lost, Repeated, OutOfOrder, Early, OverTried, UnderTried, Altered, Phantom}
+var (
+	kinds       = []Kind{Lost, Repeated, OutOfOrder, Early, OverTried, UnderTried, Altered, Phantom}
+	ledgerKinds = []Kind{WrongBalance, Lost, Repeated, Phantom, Altered, WronglyDead, InOutbox}
+)
 
 // An Excuse is a reason why a fault may make an attempt run again.
 type Excuse string
@@ -53,6 +60,10 @@ type Report struct {
 	// and with a confirmed message unfinished. MetHandler counts those that
 	// began while a handler ran in a process that they struck.
 	MetTraffic, MetHandler int
+
+	// Stages is set for a ledger. The fields above then count the first stage's
+	// messages, and the runs of both.
+	Stages []Stage
 }
 
 func newReport() *Report {
@@ -64,6 +75,11 @@ func newReport() *Report {
 
 // OK reports whether every promise was kept.
 func (r *Report) OK() bool { return len(r.Violations) == 0 }
+
+// Unfinished counts the violations that more time may mend.
+func (r *Report) Unfinished() int { return len(r.Violations[Lost]) + len(r.Violations[InOutbox]) }
+
+func (r *Report) flag(kind Kind, text string) { r.Violations[kind] = append(r.Violations[kind], text) }
 
 func (r *Report) excuse(e Excuse, f *Fault) {
 	if r.Reruns[e] == nil {
@@ -85,6 +101,11 @@ func (r *Report) tally(x *index) {
 			}
 		}
 		if s.confirmed() == nil {
+			if x.plan.Ledger { // the outbox sent it
+				for i, f := range x.faults {
+					meetings[i].addRuns(f, s)
+				}
+			}
 			continue
 		}
 		r.Messages++
@@ -117,6 +138,10 @@ func (m *meeting) add(f *Fault, s *story, completed Time) {
 	for _, send := range s.sends {
 		m.publish = m.publish || send.At <= f.From && f.From <= send.At.Add(time.Second)
 	}
+	m.addRuns(f, s)
+}
+
+func (m *meeting) addRuns(f *Fault, s *story) {
 	for _, r := range s.runs {
 		// A killed run has no end, and met only the fault that names its process.
 		running := r.At <= f.From && f.From < r.end && (r.end != never || f.Process == r.Process)
@@ -137,10 +162,18 @@ func (r *Report) String() string {
 	line("runs", "%d, of which %d retries", r.Runs, r.Retries)
 	line("faults", "%s", breakdown(r.Faults))
 	line("", "%d met traffic, %d a running handler", r.MetTraffic, r.MetHandler)
-	for _, e := range []Excuse{Unrecorded, DeadAgain, Overwritten} {
+	excuses, counted := []Excuse{Unrecorded, DeadAgain, Overwritten}, kinds
+	if r.Stages != nil {
+		excuses, counted = nil, ledgerKinds
+	}
+	for _, s := range r.Stages {
+		line(s.Name, "%d applied, %d dead letters; %d cents in %d accounts", s.Applied, s.Dead, s.Cents, s.Accounts)
+		line("", "%d runs wrote and were rolled back; %d messages spent an attempt that no script failed", s.RolledBack, s.Overcharged)
+	}
+	for _, e := range excuses {
 		line("reruns", "%s: %s", e, breakdown(r.Reruns[e]))
 	}
-	for _, kind := range kinds {
+	for _, kind := range counted {
 		found := r.Violations[kind]
 		line(string(kind), "%d", len(found))
 		for _, text := range found[:min(len(found), examples)] {

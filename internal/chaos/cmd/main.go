@@ -22,6 +22,9 @@ import (
 // longRun is how many messages each broker gets by default.
 var longRun = map[string]int{"kafka": 100_000, "rabbitmq": 100_000, "sqs": 10_000}
 
+// ledgerLinger outlasts every lease, so that a lost ack brings its message back.
+const ledgerLinger = 12 * time.Second
+
 func main() {
 	chaos.ServeIfMember()
 	if err := run(); err != nil {
@@ -33,6 +36,7 @@ func main() {
 func run() error {
 	opts := chaos.Options{Progress: os.Stderr}
 	brokers := flag.String("broker", "kafka,rabbitmq,sqs", "the brokers to run on, one after another")
+	flag.StringVar(&opts.Workload, "workload", "scripted", "scripted, or ledger: two stages of transactions joined by the outbox")
 	flag.Uint64Var(&opts.Seed, "seed", 0, "fixes the messages and the faults (default: a new one)")
 	flag.IntVar(&opts.Messages, "messages", 0, fmt.Sprintf("distinct messages (default %d, and %d on sqs)", longRun["kafka"], longRun["sqs"]))
 	flag.IntVar(&opts.Faults, "faults", 56, "faults; each 14 have every kind")
@@ -50,6 +54,10 @@ func run() error {
 	}
 	if opts.Seed == 0 {
 		opts.Seed = 1 + rand.Uint64N(1_000_000)
+	}
+
+	if opts.Workload == "ledger" {
+		opts.Linger = ledgerLinger
 	}
 
 	var runs []chaos.Options
