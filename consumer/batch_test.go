@@ -195,11 +195,12 @@ func TestPoisonInABatchSpendsNoNeighboursAttempt(t *testing.T) {
 	}
 }
 
-func TestPermanentErrorOfAWholeBatchKillsNoNeighbour(t *testing.T) {
-	withRig(t, batched(2, sub{}), func(r *rig) {
+func TestPermanentErrorOfAWholeBatchIsNarrowedAtOnce(t *testing.T) {
+	withRig(t, batched(2, sub{Concurrency: 1}), func(r *rig) {
 		r.publish("poison", "m")
-		r.startBatch(allOrNothing(only("poison", func(context.Context, *message.Message) error { return retry.Permanent(errBoom) })))
+		b := r.startBatch(allOrNothing(only("poison", func(context.Context, *message.Message) error { return retry.Permanent(errBoom) })))
 		pass(time.Minute)
+		b.want("0s poison,m", "0s poison", "0s m")
 		if l := r.onlyLetter(); l.Message.ID != "poison" {
 			r.Errorf("%+v", l)
 		}
@@ -235,6 +236,35 @@ func TestShutdownGivesBackBatchesUncharged(t *testing.T) {
 		pass(time.Minute)
 		r.wantCount("", 5)
 		r.wantUncharged("")
+	})
+}
+
+func TestBatchDoesNotStartIfAStopComesDuringItsClaims(t *testing.T) {
+	withRig(t, batched(2, sub{}), func(r *rig) {
+		b := r.startBatch(oneByOne(succeed))
+		b.member.store.latency.Store(int64(time.Second))
+		r.publish("a", "b")
+		pass(time.Millisecond)
+		b.cancel()
+		pass(time.Minute)
+		b.want()
+	})
+}
+
+func TestSuspectWaitsForABatchWhoseFirstMessageWasADuplicate(t *testing.T) {
+	withRig(t, batched(2, sub{}), func(r *rig) {
+		for owner := range int64(2) { // each starts it and dies
+			row := idempotency.Row{Topic: "prod.orders", Group: "billing", Key: "suspect"}
+			r.must(r.store.Claim(r.Context(), []idempotency.Claim{{Row: row, Token: idempotency.Token{Owner: owner + 1, Seq: 1}, Retention: time.Hour}}))
+		}
+		b := r.startBatch(oneByOne(only("slow", taking(10*time.Second))))
+		r.publish("a")
+		pass(2 * time.Second)
+		r.publish("a", "slow")
+		pass(time.Second)
+		r.publish("suspect")
+		pass(time.Minute)
+		b.want("1s a", "2s slow", "12s suspect")
 	})
 }
 

@@ -91,18 +91,36 @@ func TestPromisesHoldThroughRandomOutcomesAndFaults(t *testing.T) {
 func (w *world) join() *member {
 	m := w.newMember()
 	busy := map[string]int{} // calls at work in this member, by key and under "all"
-	h := w.recording(m, func(ctx context.Context, msg *message.Message) error {
-		e := w.begin(ctx, msg, busy)
+	// A batch's messages begin and end together.
+	run := func(ctx context.Context, batch ...*message.Message) message.BatchError {
+		failed := message.BatchError{}
+		var takes time.Duration
+		for _, msg := range batch {
+			failed[msg] = w.recording(m, func(ctx context.Context, msg *message.Message) error {
+				takes = max(takes, w.begin(ctx, msg, busy).takes)
+				return nil
+			})(ctx, msg)
+		}
 		select {
-		case <-time.After(e.takes):
+		case <-time.After(takes):
 		case <-ctx.Done():
 		}
-		return w.end(ctx, m, msg, busy)
-	})
+		for _, msg := range batch {
+			if failed[msg] == nil {
+				failed[msg] = w.end(ctx, m, msg, busy)
+			}
+		}
+		return failed
+	}
 	if w.sub.Batch.Size == 0 {
-		w.must(m.Handle("billing", h))
+		w.must(m.Handle("billing", message.HandlerFunc(func(ctx context.Context, msg *message.Message) error { return run(ctx, msg)[msg] })))
 	} else {
-		w.must(m.HandleBatch("billing", w.inBatches(h)))
+		w.must(m.HandleBatch("billing", message.BatchHandlerFunc(func(ctx context.Context, batch []*message.Message) error {
+			if len(batch) > 1 && batch[0].Body[0]%3 == 0 {
+				return errBoom
+			}
+			return run(ctx, batch...)
+		})))
 	}
 	w.must(m.Handle("audit", message.HandlerFunc(func(_ context.Context, msg *message.Message) error {
 		w.lock.Lock()
@@ -113,26 +131,6 @@ func (w *world) join() *member {
 		return nil
 	})))
 	return w.launch(m)
-}
-
-// inBatches runs a batch's messages side by side. Some batches fail whole first.
-func (w *world) inBatches(h message.HandlerFunc) message.BatchHandlerFunc {
-	return func(ctx context.Context, batch []*message.Message) error {
-		if len(batch) > 1 && batch[0].Body[0]%3 == 0 {
-			return errBoom
-		}
-		errs := make([]error, len(batch))
-		var wg sync.WaitGroup
-		for i, m := range batch {
-			wg.Go(func() { errs[i] = h(ctx, m) })
-		}
-		wg.Wait()
-		failed := message.BatchError{}
-		for i, m := range batch {
-			failed[m] = errs[i]
-		}
-		return failed
-	}
 }
 
 func (w *world) step() {
