@@ -24,7 +24,7 @@ func (s *subscription) conclude(j *job, e ending) {
 // passOn moves j on from a turn whose claim has ended. s.mu is held.
 func (s *subscription) passOn(j *job, e ending) {
 	j.beginErr = beginError(j)
-	switch e {
+	switch e = s.orCondemned(j, e); e {
 	case succeeded, duplicate:
 		s.finish(j, e)
 	case failed, deferred:

@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/ferry/ferry/internal/intx"
+	"github.com/ferry/ferry/internal/wire"
 )
 
 // byTransaction returns how a call ended, where its transaction settles that
@@ -15,6 +16,8 @@ func (s *subscription) byTransaction(j *job, f *failure) (ending, bool) {
 	switch {
 	case j.tx.Committed:
 		return succeeded, true
+	case j.tx.Ended != nil:
+		return interrupted, true // until orCondemned, which each job of a batch passes
 	case errors.Is(j.tx.Refused, intx.ErrClaimLost):
 		return interrupted, true
 	case j.tx.Unbegun != nil:
@@ -35,6 +38,16 @@ func (s *subscription) orRefusal(j *job, f *failure) *failure {
 		return s.protect(j, func() error { return j.tx.Refused })
 	}
 	return f
+}
+
+// orCondemned sends j to the dead letters if its handler ended the transaction of
+// InTx, whatever it returned and whoever else was in the batch.
+func (s *subscription) orCondemned(j *job, e ending) ending {
+	if e != interrupted || j.tx.Ended == nil {
+		return e
+	}
+	s.charge(j, s.protect(j, func() error { return j.tx.Ended }), wire.Permanent)
+	return failed
 }
 
 // beginError is why j's transaction could not begin, if that will not mend by

@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"math"
@@ -44,6 +45,11 @@ func (s *Store) lock(ctx context.Context, tx idempotency.Tx, wait time.Duration)
 func (s *Store) Complete(ctx context.Context, tx idempotency.Tx, claims []idempotency.Claim, _ time.Duration) error {
 	if err := s.lock(ctx, tx, claimWait); err != nil {
 		return err
+	}
+	// After some errors SQLite rolls back by itself, unknown to database/sql. The
+	// record would then commit alone. Only then can a transaction begin.
+	if _, err := tx.ExecContext(ctx, "BEGIN"); err == nil {
+		return fmt.Errorf("SQLite ended the transaction at an earlier statement, whose error the handler must return: %w", sql.ErrTxDone)
 	}
 	statement := s.tables.Expand(completeRow)
 	for _, c := range claims {

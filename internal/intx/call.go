@@ -22,6 +22,7 @@ var (
 	errLate   = errors.New("the handler has returned: commit before it does")
 	errNested = errors.New("InTx records the message itself: call neither Complete nor another InTx inside it")
 	errBatch  = errors.New("a batch is recorded whole or not at all: use BatchInTx")
+	errEnded  = errors.New("the handler ended the transaction, so its writes may stand with no dedupe record: leave Commit and Rollback to InTx")
 )
 
 // A Tx is idempotency.Tx.
@@ -65,6 +66,10 @@ type Report struct {
 
 	// Refused is why the record was not written and the transaction rolled back.
 	Refused error
+
+	// Ended is set if the user's code ended InTx's transaction. Running it again
+	// might commit the same writes twice.
+	Ended error
 }
 
 // A Call is one call of a handler that has a dedupe store.
@@ -125,6 +130,8 @@ func enter(ctx context.Context, u use) (*Call, error) {
 		return nil, errLate
 	case c.open:
 		return nil, errNested
+	case c.report.Ended != nil:
+		return nil, c.report.Ended
 	case c.batch && u != batchInTx:
 		err = errBatch
 	}

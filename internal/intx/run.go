@@ -58,6 +58,9 @@ func run[T any](ctx context.Context, u use, open Opener[T], work func(T, Tx) err
 		return err
 	}
 	defer c.leave()
+	if err := ctx.Err(); err != nil {
+		return err // with no time to wait, it would pass for crowded on every turn
+	}
 
 	// The transaction outlasts the timeout, since nil is done even then.
 	left := c.timeLeft(ctx)
@@ -99,16 +102,27 @@ func run[T any](ctx context.Context, u use, open Opener[T], work func(T, Tx) err
 		return err
 	}
 
-	if err := work(user, tx); err != nil {
+	return c.perform(life, tx, func() error { return work(user, tx) })
+}
+
+// perform commits tx if work succeeds, and notes whether work ended tx itself.
+func (c *Call) perform(life context.Context, tx Owned, work func() error) (err error) {
+	worked := false
+	defer func() { // also after a panic
+		last := err
+		if !worked {
+			last = tx.Rollback()
+		}
+		if errors.Is(last, sql.ErrTxDone) && life.Err() == nil {
+			err = retry.Permanent(errors.Join(errEnded, err))
+			c.note(func(r *Report) { r.Ended = err })
+		}
+	}()
+	if err := work(); err != nil {
 		return err
 	}
-	err = c.commit(life, tx)
-	if errors.Is(err, sql.ErrTxDone) && life.Err() == nil {
-		// Another attempt would commit the same writes again.
-		err = retry.Permanent(errors.New("the handler ended the transaction, so its writes may stand with no dedupe record: leave Commit and Rollback to InTx"))
-		c.note(func(r *Report) { r.Refused = err })
-	}
-	return err
+	worked = true
+	return c.commit(life, tx)
 }
 
 func (c *Call) commit(ctx context.Context, tx Owned) error {
