@@ -34,7 +34,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ferry.yaml", "the service's config `FILE`")
-	root.AddCommand(a.publishCommand(), a.migrateCommand(), a.dlqCommand())
+	root.AddCommand(a.publishCommand(), a.migrateCommand(), a.dlqCommand(), a.outboxCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -141,7 +141,7 @@ func (r *rig) commit(msgs ...*message.Message) {
 
 func (r *rig) await(what string, done func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			r.Fatalf("gave up waiting for %s: backlog %+v, health %v", what, r.backlog(), r.Health())
 		}

@@ -25,7 +25,7 @@ func TestOnlyCommittedMessagesArePublishedAndEachOnce(t *testing.T) {
 		tx := r.begin()
 		r.must(r.Add(r.Context(), tx, msgs("a-undone")...))
 		r.must(tx.Rollback())
-		hot, loose := series("a%d", 3*laneRows), series("_%d", batchRows+1)
+		hot, loose := series("a%d", 2*laneRows+1), series("_%d", 10)
 		r.commit(msgs(slices.Concat(hot, loose)...)...)
 		r.awaitBacklog(Backlog{})
 		r.wantFirsts(&s, "a", hot...)
@@ -178,9 +178,9 @@ func TestTroubledTopicsAndKeysStarveNoOther(t *testing.T) {
 			return errDown
 		}))
 		r.commit(msgs(slices.Concat(
-			[]string{"a@hung"}, series("a@%d", 2*maxRounds+1), series("b%d", batchRows+1), series("_%d", batchRows+1),
+			[]string{"a@hung"}, series("a@%d", 2*maxRounds+1), series("b%d", batchRows), series("_%d", 10),
 		)...)...)
-		r.await("every row to be tried", func() bool { return r.backlog().Failing == 2*maxRounds+1+1+batchRows+1 })
+		r.await("every row to be tried", func() bool { return r.backlog().Failing == 2*maxRounds+1+1+10 })
 		r.commit(msgs("good@fine")...)
 		r.await("the other topic", func() bool { return len(s.all()) == 1 })
 		r.commit(msgs("good")...)

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/producer/outbox"
+)
+
+// backlogJSON is outbox status --json. Scripts depend on these names.
+type backlogJSON struct {
+	Waiting       int64   `json:"waiting"`
+	OldestSeconds float64 `json:"oldest_seconds"`
+	Failing       int64   `json:"failing"`
+	SetAside      int64   `json:"set_aside"`
+}
+
+func writeBacklog(w io.Writer, b outbox.Backlog, asJSON bool) error {
+	if asJSON {
+		return json.NewEncoder(w).Encode(backlogJSON{b.Waiting, b.Oldest.Seconds(), b.Failing, b.SetAside})
+	}
+	oldest := ""
+	if b.Waiting > 0 {
+		oldest = ", the oldest for " + b.Oldest.Round(time.Second).String()
+	}
+	_, err := fmt.Fprintf(w, "waiting    %d%s\nfailing    %d\nset aside  %d\n", b.Waiting, oldest, b.Failing, b.SetAside)
+	return err
+}
+
+func writeRows(w io.Writer, rows iter.Seq2[outbox.Row, error], state string) error {
+	n := 0
+	for row, err := range rows {
+		if err != nil {
+			return err
+		}
+		n++
+		m := row.Message
+		fmt.Fprintf(w, "row %d  added %s, %s\n", row.Seq, row.Added.Format(time.RFC3339), count(row.Attempts, "attempt"))
+		if m.ID != "" {
+			fmt.Fprintf(w, "  message %s", printable(m.ID))
+			for _, field := range [][2]string{{"topic", m.Topic}, {"type", m.Type}, {"key", string(m.Key)}} {
+				if field[1] != "" {
+					fmt.Fprintf(w, ", %s %s", field[0], printable(field[1]))
+				}
+			}
+			fmt.Fprintln(w)
+		}
+		fmt.Fprintf(w, "  %s\n\n", printable(row.Error))
+	}
+	_, err := fmt.Fprintln(w, count(n, "row"), state)
+	return err
+}
+
+// rowJSON is a line of outbox list --json. Scripts depend on these names, and
+// bytes are written as in a [letterJSON].
+type rowJSON struct {
+	Row        int64        `json:"row"`
+	Added      time.Time    `json:"added"`
+	SetAside   time.Time    `json:"set_aside,omitzero"`
+	Attempts   int          `json:"attempts"`
+	Error      string       `json:"error"`
+	MessageID  string       `json:"message_id"`
+	Topic      string       `json:"topic"`
+	Type       string       `json:"type"`
+	Time       time.Time    `json:"time,omitzero"`
+	Key        *string      `json:"key"`
+	KeyBase64  []byte       `json:"key_base64,omitempty"`
+	Headers    []headerJSON `json:"headers"`
+	Body       *string      `json:"body"`
+	BodyBase64 []byte       `json:"body_base64,omitempty"`
+}
+
+func writeRowsJSON(w io.Writer, rows iter.Seq2[outbox.Row, error]) error {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	for row, err := range rows {
+		if err != nil {
+			return err
+		}
+		m := toJSON(deadletter.Letter{Message: row.Message})
+		line.Reset()
+		if err := encoder.Encode(rowJSON{
+			Row: row.Seq, Added: row.Added, SetAside: row.SetAside, Attempts: row.Attempts, Error: row.Error,
+			MessageID: m.MessageID, Topic: m.Topic, Type: m.Type, Time: m.Time,
+			Key: m.Key, KeyBase64: m.KeyBase64, Headers: m.Headers, Body: m.Body, BodyBase64: m.BodyBase64,
+		}); err != nil {
+			return fmt.Errorf("row %d: %w", row.Seq, err)
+		}
+		if _, err := w.Write(escapeControls(line.Bytes())); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package outbox
+
+import (
+	"context"
+	"encoding/json"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/ferry/ferry/internal/testenv"
+	"github.com/ferry/ferry/message"
+)
+
+// A pageCounter runs each statement under EXPLAIN first, and undoes it.
+type pageCounter struct {
+	*postgres
+	r    *rig
+	most int
+}
+
+func (c *pageCounter) count(ctx context.Context, statement string, args ...any) {
+	var plans []struct {
+		Plan struct {
+			Hit  int `json:"Shared Hit Blocks"`
+			Read int `json:"Shared Read Blocks"`
+		}
+	}
+	c.r.must(c.pool.Use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		var text []byte
+		var b pgx.Batch
+		b.Queue("BEGIN")
+		b.Queue(tuning)
+		b.Queue("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) "+statement, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&text) })
+		b.Queue("ROLLBACK")
+		if err := conn.SendBatch(ctx, &b).Close(); err != nil {
+			return err
+		}
+		return json.Unmarshal(text, &plans)
+	}))
+	c.most = max(c.most, plans[0].Plan.Hit+plans[0].Plan.Read)
+}
+
+func (c *pageCounter) query(ctx context.Context, read func(cursor) error, statement string, args ...any) error {
+	c.count(ctx, statement, args...)
+	return c.postgres.query(ctx, read, statement, args...)
+}
+
+func (c *pageCounter) apply(ctx context.Context, statements ...string) error {
+	for _, statement := range statements {
+		c.count(ctx, statement)
+	}
+	return c.postgres.apply(ctx, statements...)
+}
+
+func TestRoundReadsNoMorePagesBehindALargeBacklog(t *testing.T) {
+	r := newPostgres(t)
+	r.exec("ALTER TABLE {outbox} SET (autovacuum_enabled = false)")
+	r.exec("ANALYZE {outbox}")
+	const rows = "INSERT INTO {outbox} (topic, lane, due_at, message) SELECT $1, $2, $3, $4 FROM generate_series(1, 25000)"
+	stored := encode(&message.Message{ID: "x", Topic: "other", Key: []byte("x"), Body: make([]byte, 100), Time: time.Now()})
+	r.exec(rows, hash("t", nil), 1, nil, stored)
+	r.exec(rows, hash("other", nil), 2, 0, stored)
+	counter := &pageCounter{postgres: r.table.db.(*postgres), r: r}
+	r.table.db = counter
+	for _, statistics := range []string{"of an empty table", "that are fresh"} {
+		var s sink
+		r.commit(msgs("a0", "a1", "b0", "_0")...)
+		_, err := r.table.survey(t.Context())
+		r.must(err)
+		batch, err := r.table.fetch(t.Context(), queue{topic: hash("t", nil)})
+		r.must(err)
+		r.must(r.table.settle(t.Context(), send(t.Context(), s.publisher(nil), batch, time.Hour, time.Hour), r.timing.retryDelay))
+		// The smallest index has over 100 pages.
+		if len(s.all()) != 4 || counter.most > 90 {
+			t.Errorf("with statistics %s, %d messages were published, and a statement read %d pages", statistics, len(s.all()), counter.most)
+		}
+		r.exec("ANALYZE {outbox}")
+	}
+}
+
+func TestRelayRidesOutADatabaseOutageWithoutPublishingAgain(t *testing.T) {
+	r := newPostgres(t)
+	var link *testenv.Link
+	o := r.open(r.changeURL(r.cfg.Outbox.Store, func(u *url.URL) {
+		link = testenv.NewLink(t, u.Host)
+		u.Host = link.Addr()
+	}))
+	var s sink
+	r.commit(msgs("a0")...)
+	r.start(o, s.publisher(func(_ context.Context, m *message.Message) error {
+		if m.ID == "a0" {
+			link.Cut()
+		}
+		return nil
+	}))
+	r.await("the delete to fail", func() bool { err := o.Health(); return err != nil && strings.Contains(err.Error(), "write to") })
+	r.commit(msgs("a1")...)
+	link.Heal()
+	r.awaitBacklog(Backlog{})
+	r.await("good health", func() bool { return o.Health() == nil })
+	if r.wantFirsts(&s, "a", "a0", "a1"); len(s.all()) != 2 {
+		t.Errorf("%d copies were published", len(s.all()))
+	}
+}

@@ -1,0 +1,63 @@
+package outbox
+
+import (
+	"context"
+	"regexp"
+	"testing"
+	"time"
+)
+
+// A planReader collects the plan of each statement before it runs.
+type planReader struct {
+	database
+	r     *rig
+	steps []string
+}
+
+func (p *planReader) explain(ctx context.Context, statement string, args ...any) {
+	p.r.must(p.database.query(ctx, func(rows cursor) error {
+		for rows.Next() {
+			var n int
+			var step string
+			p.r.must(rows.Scan(&n, &n, &n, &step))
+			p.steps = append(p.steps, step)
+		}
+		return nil
+	}, "EXPLAIN QUERY PLAN "+statement, args...))
+}
+
+func (p *planReader) query(ctx context.Context, read func(cursor) error, statement string, args ...any) error {
+	p.explain(ctx, statement, args...)
+	return p.database.query(ctx, read, statement, args...)
+}
+
+func (p *planReader) apply(ctx context.Context, statements ...string) error {
+	for _, statement := range statements {
+		p.explain(ctx, statement)
+	}
+	return p.database.apply(ctx, statements...)
+}
+
+func TestRoundScansNoSQLiteTable(t *testing.T) {
+	r := newSQLite(t)
+	r.commit(msgs("a0", "a1", "b0", "_0")...)
+	plans := &planReader{database: r.table.db, r: r}
+	r.table.db = plans
+	_, err := r.table.survey(t.Context())
+	r.must(err)
+	batch, err := r.table.fetch(t.Context(), queue{topic: hash("t", nil)})
+	r.must(err)
+	r.must(r.table.settle(t.Context(), send(t.Context(), new(sink).publisher(nil), batch, time.Hour, 0), r.timing.retryDelay))
+
+	// The first topic is found by a scan of the index that ends at its first entry.
+	scan := regexp.MustCompile(`^SCAN (o|p|w|(main\.)?ferry_outbox)\b|AUTOMATIC|^SEARCH p .*\(lane=\?\)`)
+	var scans []string
+	for _, step := range plans.steps {
+		if scan.MatchString(step) {
+			scans = append(scans, step)
+		}
+	}
+	if len(scans) != 1 || !regexp.MustCompile(`COVERING INDEX ferry_outbox_due$`).MatchString(scans[0]) {
+		t.Errorf("scans: %q", scans)
+	}
+}
