@@ -1,0 +1,3 @@
+// Package txtest holds the tests of handlers whose writes commit with the dedupe
+// record, on PostgreSQL and SQLite.
+package txtest
