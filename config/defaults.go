@@ -72,6 +72,9 @@ func (s Subscription) withDefaults(name string, ordered bool) Subscription {
 	s.Ordering = cmp.Or(s.Ordering, OrderingKey)
 	s.Timeout = cmp.Or(s.Timeout, 30*time.Second)
 	s.Drain = cmp.Or(s.Drain, 15*time.Second)
+	if s.Batch.Size != 0 {
+		s.Batch.Wait = cmp.Or(s.Batch.Wait, 100*time.Millisecond)
+	}
 	s.Buffer.Messages = cmp.Or(s.Buffer.Messages, max(256, min(32*s.Concurrency, 16384), 2*s.Concurrency, 4*s.Batch.Size))
 	s.Buffer.Bytes = cmp.Or(s.Buffer.Bytes, 64<<20)
 	s.Retry = s.Retry.withDefaults()

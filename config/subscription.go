@@ -70,10 +70,10 @@ const (
 	OrderingStrict Ordering = "strict"
 )
 
-// Batch shapes the calls of a batch handler. Setting it on a subscription whose
-// handler takes one message at a time is an error.
+// Batch shapes the calls of a batch handler. A subscription has it if, and only
+// if, it has such a handler.
 type Batch struct {
-	// Size is the most messages in one call. Default: 100.
+	// Size is the most messages in one call. It is required.
 	Size int `yaml:"size"`
 
 	// Wait is how long a message may wait for its batch to fill. Default: 100ms.

@@ -39,14 +39,14 @@ func (v *validator) subscription(key string, s Subscription) {
 	oneOf(v, key+".idempotency.on_missing", s.Idempotency.OnMissing, OnMissingRun, OnMissingDeadLetter)
 }
 
-// batch leaves zeros alone: their defaults apply only with a batch handler.
 func (v *validator) batch(key string, s Subscription) {
-	if s.Batch.Size != 0 && v.number(key+".batch.size", s.Batch.Size, 1, 10_000) && s.Buffer.Messages < s.Batch.Size {
+	if s.Batch == (Batch{}) {
+		return
+	}
+	if v.number(key+".batch.size", s.Batch.Size, 1, 10_000) && s.Buffer.Messages < s.Batch.Size {
 		v.report(key+".buffer.messages", "is less than batch.size (%d), which could never be reached: raise it, or lower the size", s.Batch.Size)
 	}
-	if s.Batch.Wait != 0 {
-		v.duration(key+".batch.wait", s.Batch.Wait, time.Millisecond, time.Minute)
-	}
+	v.duration(key+".batch.wait", s.Batch.Wait, time.Millisecond, time.Minute)
 }
 
 func (v *validator) subscribedTopics(key string, s Subscription) {

@@ -26,9 +26,13 @@ func (s *subscription) workBatch(jobs []*job) {
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.endCalls(jobs)
-		s.workers--
-		s.dispatch()
+		// A batch that was halved keeps its slot until the halves are there to take it.
+		halved := slices.ContainsFunc(jobs, func(j *job) bool { return j.cohort != nil })
+		s.endCalls(jobs, halved)
+		if !halved {
+			s.workers--
+			s.dispatch()
+		}
 	}()
 	if s.keeper != nil && !s.enterGate(jobs[0], len(jobs)) {
 		if jobs[0].suspect {
@@ -83,7 +87,7 @@ func (s *subscription) beginBatch(jobs []*job, c call) (run []*job) {
 			rest = append(rest, j)
 		}
 	}
-	s.endCalls(rest)
+	s.endCalls(rest, false)
 	return run
 }
 
@@ -197,7 +201,7 @@ func endAll(jobs []*job, e ending) {
 
 // endCalls has jobs concluded together, so that those behind them in their lanes
 // can run together too. s.mu is held.
-func (s *subscription) endCalls(jobs []*job) {
+func (s *subscription) endCalls(jobs []*job, freeSlot bool) {
 	if len(jobs) == 0 {
 		return
 	}
@@ -217,6 +221,15 @@ func (s *subscription) endCalls(jobs []*job) {
 		for _, j := range jobs {
 			s.gate.leave(j)
 			s.passOn(j, j.ending)
+		}
+		// Halves go first, so that no backlog keeps them until they are given back.
+		for _, j := range slices.Backward(jobs) {
+			if j.cohort != nil {
+				s.lanes.Hurry(&j.entry)
+			}
+		}
+		if freeSlot {
+			s.workers--
 		}
 		s.dispatch()
 	})

@@ -197,10 +197,10 @@ func TestPoisonInABatchSpendsNoNeighboursAttempt(t *testing.T) {
 
 func TestPermanentErrorOfAWholeBatchIsNarrowedAtOnce(t *testing.T) {
 	withRig(t, batched(2, sub{Concurrency: 1}), func(r *rig) {
-		r.publish("poison", "m")
+		r.publish("poison", "m", "x", "y")
 		b := r.startBatch(allOrNothing(only("poison", func(context.Context, *message.Message) error { return retry.Permanent(errBoom) })))
 		pass(time.Minute)
-		b.want("0s poison,m", "0s poison", "0s m")
+		b.want("0s poison,m", "0s poison", "0s m", "0s x,y")
 		if l := r.onlyLetter(); l.Message.ID != "poison" {
 			r.Errorf("%+v", l)
 		}
@@ -273,5 +273,6 @@ func TestBatchSettingsNeedABatchHandler(t *testing.T) {
 		m := r.newMember()
 		r.wantError(m.Handle("billing", message.HandlerFunc(succeed)), "subscriptions.billing.batch: needs a batch handler")
 		r.wantError(m.HandleBatch("billing", message.BatchHandlerFunc(nil)), "the handler is nil")
+		r.wantError(m.HandleBatch("audit", oneByOne(succeed)), "subscriptions.audit.batch: is required")
 	})
 }

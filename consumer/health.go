@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -34,7 +35,8 @@ func (c *Consumer) Health() error {
 }
 
 func (s *subscription) health() error {
-	var stuck, uncopied int
+	var uncopied int
+	stuck := map[context.Context]bool{} // a batch's jobs share one
 	var copyErr, beginErr error
 	s.mu.Lock()
 	source := s.source
@@ -45,7 +47,7 @@ func (s *subscription) health() error {
 		beginErr = cmp.Or(beginErr, j.beginErr)
 		if j.call.ctx != nil {
 			if deadline, _ := j.call.ctx.Deadline(); time.Since(deadline) > stuckGrace {
-				stuck++
+				stuck[j.call.ctx] = true
 			}
 		}
 	}
@@ -61,21 +63,22 @@ func (s *subscription) health() error {
 	if uncopied > 0 {
 		errs = append(errs, fmt.Errorf("%d retries or dead letters cannot be stored: %w", uncopied, copyErr))
 	}
-	if stuck > 0 {
-		errs = append(errs, fmt.Errorf("%d handler calls are ignoring their timeout of %s", stuck, s.cfg.Timeout))
+	if len(stuck) > 0 {
+		errs = append(errs, fmt.Errorf("%d handler calls are ignoring their timeout of %s", len(stuck), s.cfg.Timeout))
 	}
 	return errors.Join(errs...)
 }
 
-func (s *subscription) inHandlers() (n int) {
+func (s *subscription) inHandlers() int {
+	calls := map[context.Context]bool{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, j := range s.jobs {
 		if j.call.ctx != nil {
-			n++
+			calls[j.call.ctx] = true
 		}
 	}
-	return n
+	return len(calls)
 }
 
 // Stats counts what this consumer has done with one subscription's messages.

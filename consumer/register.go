@@ -54,11 +54,15 @@ func (c *Consumer) Handle(subscription string, h message.Handler, opts ...Handle
 // messages in batches. The concurrency and the timeout are for whole calls.
 // Middleware takes one message, so it does not wrap h.
 func (c *Consumer) HandleBatch(subscription string, h message.BatchHandler, opts ...HandleOption) error {
-	if _, err := route.Subscription(c.cfg, subscription); err != nil {
+	s, err := route.Subscription(c.cfg, subscription)
+	if err != nil {
 		return err
 	}
 	if f, isFunc := h.(message.BatchHandlerFunc); h == nil || isFunc && f == nil {
 		return fmt.Errorf("subscription %s: the handler is nil", subscription)
+	}
+	if s.Batch.Size == 0 {
+		return c.cfg.Problem("subscriptions."+subscription+".batch", "is required with a batch handler: set it, as in batch: {size: 100}")
 	}
 	if len(c.opts.Middleware) > 0 {
 		c.opts.Logger.Warn("middleware does not wrap a batch handler", "subscription", subscription)

@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,7 +70,6 @@ func (s signal) raise() {
 
 func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	cfg := c.cfg.Subscriptions[name]
-	cfg.Batch.Size, cfg.Batch.Wait = cmp.Or(cfg.Batch.Size, 100), cmp.Or(cfg.Batch.Wait, 100*time.Millisecond)
 	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
 	return &subscription{
 		consumer: c, name: name, cfg: cfg, handler: h,

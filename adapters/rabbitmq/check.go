@@ -121,6 +121,9 @@ func checkSettings(cfg config.Config) error {
 			}
 			refuse(key+setting, fmt.Sprintf("%s keeps a message unacked for %v, and an ack timeout of %v leaves room for %v: "+
 				"shorten it, or raise consumer_timeout on the server and rabbitmq.ack_timeout with it", what, hold, r.AckTimeout, room))
+		} else if halving := route.Halving(s); halving > room && r.AckTimeout >= minAckTimeout {
+			refuse(key+".batch.size", fmt.Sprintf("narrowing down a batch that times out takes up to %v, and an ack timeout of %v leaves room for %v: "+
+				"lower the size or the timeout", halving, r.AckTimeout, room))
 		}
 		switch n := s.RabbitMQ.StrictPrefetch; {
 		case n != 0 && !strict:
@@ -129,6 +132,8 @@ func checkSettings(cfg config.Config) error {
 			refuse(key+".rabbitmq.strict_prefetch", "must be from 1 to 65,535")
 		case strict && strictPrefetch(s) < s.Concurrency:
 			refuse(key+".concurrency", fmt.Sprintf("a strict member holds only %d messages: lower it, or raise %s.rabbitmq.strict_prefetch", strictPrefetch(s), key))
+		case strict && strictPrefetch(s) < s.Batch.Size:
+			refuse(key+".batch.size", fmt.Sprintf("a strict member holds only %d messages: lower it, or raise %s.rabbitmq.strict_prefetch", strictPrefetch(s), key))
 		}
 		switch q := s.RabbitMQ; {
 		case strict && q.Queue != "" && !q.SingleActiveConsumer:

@@ -40,6 +40,8 @@ func TestCheckNamesTheSettingAndTheWayOut(t *testing.T) {
 		{"subscriptions.billing.group", "255", sub(func(s *config.Subscription) { s.Group = strings.Repeat("g", 246) })},
 		{"subscriptions.billing.rabbitmq.queue", "control", sub(func(s *config.Subscription) { s.RabbitMQ.Queue = "a\nb" })},
 		{"subscriptions.billing.timeout", "rabbitmq.ack_timeout", sub(func(s *config.Subscription) { s.Timeout = 29 * time.Minute })},
+		{"subscriptions.billing.batch.size", "32m0.1s", sub(func(s *config.Subscription) { s.Batch.Size, s.Timeout = 100, 4*time.Minute })},
+		{"subscriptions.billing.batch.size", "strict_prefetch", func(r *rig) { r.strict(); r.sub(func(s *config.Subscription) { s.Batch.Size = 1025 }) }},
 		{"subscriptions.billing.retry", "34m41s", func(r *rig) { r.strict(); r.sub(func(s *config.Subscription) { s.Retry.Attempts = 7 }) }},
 		{"subscriptions.billing.ordering", "single_active_consumer", func(r *rig) {
 			r.strict()

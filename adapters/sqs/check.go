@@ -100,6 +100,8 @@ func checkSubscriptions(cfg config.Config, a address) error {
 		} else if hold > maxHold {
 			refuse("retry", fmt.Sprintf("under strict ordering a message waits in place for up to %s, but %s: "+
 				"shorten the schedule or the timeout, or set ordering to key", hold, limit))
+		} else if halving := route.Halving(s); halving > maxHold {
+			refuse("batch.size", fmt.Sprintf("narrowing down a batch that times out takes up to %s, but %s: lower the size or the timeout", halving, limit))
 		}
 		if v := s.SQS.Visibility; v != 0 && (v < minVisibility || v > maxHold || v%time.Second != 0) {
 			refuse("sqs.visibility", "must be whole seconds, from 2s to 11h55m")

@@ -92,6 +92,15 @@ func (s *Set[T]) Ready(e *Entry[T]) {
 	s.last = e
 }
 
+// Hurry moves an entry that is ready to the front of the queue.
+func (s *Set[T]) Hurry(e *Entry[T]) {
+	if e.state != ready || e == s.first {
+		return
+	}
+	s.unqueue(e)
+	e.further, s.first.previous, s.first = s.first, e, e
+}
+
 // Leave removes e from wherever it is, and readies the next of its key if e was
 // at the head. It does nothing to an entry that is in no set.
 func (s *Set[T]) Leave(e *Entry[T]) {

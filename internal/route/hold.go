@@ -2,6 +2,7 @@ package route
 
 import (
 	"math"
+	"math/bits"
 	"time"
 
 	"github.com/ferry/ferry/config"
@@ -31,4 +32,14 @@ func Hold(s config.Subscription) time.Duration {
 		hold += Wait(s.Retry, attempt) + s.Timeout
 	}
 	return hold
+}
+
+// Halving returns how long a broker must let the subscription keep a message
+// unacked for a batch that keeps timing out to be narrowed down to it. With less,
+// the batch would be given back and form again for ever.
+func Halving(s config.Subscription) time.Duration {
+	if s.Batch.Size <= 0 {
+		return 0
+	}
+	return s.Batch.Wait + time.Duration(1+bits.Len(uint(s.Batch.Size-1)))*s.Timeout
 }

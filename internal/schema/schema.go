@@ -135,7 +135,7 @@ func (s Schema) Plan(found Found, topology config.Topology) (Plan, error) {
 	case found.Version > latest:
 		return Plan{}, fmt.Errorf("its %s schema is version %d, and this Ferry knows versions up to %d: upgrade Ferry", s.kind, found.Version, latest)
 	case found.Version == latest && len(missing) > 0:
-		return Plan{}, fmt.Errorf("%s records version %d, but tables are missing (%s): restore them or, to start empty, drop the rest of them and delete its row %s",
+		return Plan{}, fmt.Errorf("%s records version %d, but tables are missing (%s): check the names under tables in the config, or restore them; to start empty, drop the rest and delete its row %s",
 			s.Names.Versions, found.Version, strings.Join(missing, ", "), s.Component)
 	case found.Version == latest:
 		return Plan{From: latest, To: latest}, nil
