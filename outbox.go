@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -46,11 +45,10 @@ func (c *Client) runWithRelay(ctx context.Context) error {
 		defer stop()
 		relayed <- c.outbox.Relay(relayCtx, c.producer)
 	}()
-	err := c.consumer.Run(ctx)
-	// The consumer alone knows whether it has a handler, and has no other way to say.
-	if err != nil && strings.HasPrefix(err.Error(), "nothing to run") {
-		err = nil
-		c.relay.alone.Store(true)
+	var err error
+	if c.relay.handled.Load() {
+		err = c.consumer.Run(ctx)
+	} else {
 		<-ctx.Done()
 	}
 	stopRelay()
@@ -61,7 +59,7 @@ func (c *Client) healthWithRelay() (err error) {
 	if err = c.outbox.Health(); err != nil {
 		err = fmt.Errorf("outbox relay: %w", err)
 	}
-	if c.relay.alone.Load() {
+	if !c.relay.handled.Load() {
 		return err
 	}
 	return errors.Join(c.consumer.Health(), err)
@@ -70,7 +68,7 @@ func (c *Client) healthWithRelay() (err error) {
 // A relayRun guards a [Client.Run] that relays. The consumer cannot, since such a
 // run may have no handler and go on without it.
 type relayRun struct {
-	alone atomic.Bool // it is running, with no handler
+	handled atomic.Bool // a subscription has a handler
 
 	mu      sync.Mutex
 	closed  bool
@@ -85,7 +83,11 @@ func (r *relayRun) register(subscription string, handle func() error) error {
 	if r.stop != nil {
 		return fmt.Errorf("subscription %s: Run has begun: call Handle before it", subscription)
 	}
-	return handle()
+	err := handle()
+	if err == nil {
+		r.handled.Store(true)
+	}
+	return err
 }
 
 func (r *relayRun) begin(stop context.CancelFunc) error {
@@ -106,7 +108,6 @@ func (r *relayRun) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stop = nil
-	r.alone.Store(false)
 	r.running.Done()
 }
 

@@ -30,7 +30,7 @@ func newOutboxService(t *testing.T, settings string) outboxService {
 	s.must(os.WriteFile(file, []byte(`
 broker: memory://
 idempotency: {store: none}
-subscriptions: {billing: {topics: [orders]}}
+subscriptions: {billing: {topics: [orders]}, bulk: {topics: [orders], batch: {size: 1}}}
 `+strings.ReplaceAll(settings, "STORE", "sqlite://"+path)), 0o600))
 	var err error
 	s.Client, err = ferry.Open(t.Context(), file, ferry.WithLogger(slog.New(slog.DiscardHandler)))
@@ -130,7 +130,7 @@ func TestRelayOutlivesTheDrain(t *testing.T) {
 	s := newOutboxService(t, "outbox: {store: STORE}")
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	s.must(s.HandleBatch("billing", ferry.BatchHandlerFunc(func(ctx context.Context, _ []*ferry.Message) error {
+	s.must(s.HandleBatch("bulk", ferry.BatchHandlerFunc(func(ctx context.Context, _ []*ferry.Message) error {
 		stop()
 		time.Sleep(200 * time.Millisecond) // a relay that stopped with the consumer would be gone
 		return s.add(ctx, &ferry.Message{Topic: "receipts"})

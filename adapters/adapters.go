@@ -9,6 +9,7 @@ package adapters
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -106,6 +107,10 @@ var (
 	// ErrTooLarge marks a refusal for size, and wraps [ErrRefused]. A message
 	// [ToTopic] is too large unless its copies would have room for their state.
 	ErrTooLarge error = tooLarge{}
+
+	// ErrInvalid marks a refusal for anything else about the message itself, which
+	// no repeat can mend. It wraps [ErrRefused].
+	ErrInvalid = fmt.Errorf("%w: invalid message", ErrRefused)
 
 	// ErrPartial ends a listing that the broker could not complete.
 	ErrPartial = errors.New("the listing is partial")

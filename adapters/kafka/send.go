@@ -165,5 +165,8 @@ func refused(err error) error {
 	if errors.Is(err, adapters.ErrRefused) {
 		return err
 	}
+	if errors.Is(err, sarama.ErrInvalidRecord) { // no key on a compacted topic, say
+		return fmt.Errorf("%w: %w", adapters.ErrInvalid, err)
+	}
 	return fmt.Errorf("%w: %w", adapters.ErrRefused, err)
 }

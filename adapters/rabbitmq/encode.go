@@ -44,7 +44,7 @@ func encode(out *adapters.Outgoing, limit limits) (amqp.Publishing, error) {
 		// A copy is not held to the config: the server took its original.
 		return amqp.Publishing{}, fmt.Errorf("%w: its body has %d bytes and RabbitMQ allows %d", adapters.ErrTooLarge, len(m.Body), maxBody)
 	case out.Route == adapters.ToTopic && len(m.Type) > maxShortString:
-		return amqp.Publishing{}, fmt.Errorf("%w: its Type has %d bytes and a RabbitMQ routing key holds 255", adapters.ErrRefused, len(m.Type))
+		return amqp.Publishing{}, fmt.Errorf("%w: its Type has %d bytes and a RabbitMQ routing key holds 255", adapters.ErrInvalid, len(m.Type))
 	case out.Route == adapters.ToTopic:
 		room -= wire.Headroom
 	case out.Route == adapters.ToDeadLetters && out.Bare:

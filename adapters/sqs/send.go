@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -115,7 +116,12 @@ func (b *Broker) destination(o *adapters.Outgoing) (*place, error) {
 	return nil, fmt.Errorf("unknown route %d", o.Route)
 }
 
-func refusal(cause error) error { return fmt.Errorf("%w: %w", adapters.ErrRefused, cause) }
+func refusal(cause error) error {
+	if e, ok := errors.AsType[*entryError](cause); ok && e.senderFault && strings.HasPrefix(e.code, "Invalid") {
+		return fmt.Errorf("%w: %w", adapters.ErrInvalid, cause)
+	}
+	return fmt.Errorf("%w: %w", adapters.ErrRefused, cause)
+}
 
 // deliver sends one batch, and returns each entry's outcome.
 func (b *Broker) deliver(p *place, batch []*entry) []error {

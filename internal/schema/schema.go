@@ -58,10 +58,10 @@ func Leases(names config.Tables) Schema {
 	return define(SQLite, "owners", names, names.Owners)
 }
 
-// Outbox is the outbox table, with whatever its scripts make beside it.
+// Outbox is the outbox table, with the lease of its relay.
 func Outbox(d Dialect, names config.Tables) Schema {
 	names = names.WithDefaults()
-	return define(d, "outbox", names, names.Outbox)
+	return define(d, "outbox", names, names.Outbox, names.Outbox+"_relay")
 }
 
 func define(d Dialect, kind string, names config.Tables, tables ...string) Schema {

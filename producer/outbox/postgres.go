@@ -66,7 +66,7 @@ func openPostgres(ctx context.Context, cfg config.Config, log *slog.Logger) (*ta
 	if p.pool, err = pgdb.NewPool(settings.Copy()); err != nil {
 		return nil, wrap("open", name, err)
 	}
-	tables, err := p.pool.Prepare(ctx, tablesOf(schema.Postgres, cfg), cfg.Topology)
+	tables, err := p.pool.Prepare(ctx, schema.Outbox(schema.Postgres, cfg.Tables), cfg.Topology)
 	if err == nil {
 		err = p.learnIdentity(ctx)
 	}

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/producer"
 	"github.com/ferry/ferry/producer/internal/outgoing"
@@ -101,17 +101,8 @@ func publish(ctx context.Context, p Publisher, wave []*result, timeout time.Dura
 	}
 }
 
-// invalid has the words in which brokers refuse a message for what it is. The
-// adapters mark these only as ErrRefused, like an outage, and their own types
-// cannot be named here without linking every SDK. Tests on the brokers hold them.
-var invalid = []string{
-	"This record has failed the validation on broker", // Kafka: no key on a compacted topic, say
-	"a RabbitMQ routing key holds",
-}
-
 // lasting reports whether err finds fault with the message itself. All else,
 // such as a missing topic, queue or permission, may be mended at any time.
 func lasting(err error) bool {
-	return errors.Is(err, producer.ErrTooLarge) ||
-		errors.Is(err, producer.ErrRefused) && slices.ContainsFunc(invalid, func(words string) bool { return strings.Contains(err.Error(), words) })
+	return errors.Is(err, adapters.ErrTooLarge) || errors.Is(err, adapters.ErrInvalid)
 }

@@ -37,7 +37,7 @@ func openSQLite(ctx context.Context, cfg config.Config) (*table, error) {
 	if err != nil {
 		return nil, cfg.Problem("outbox.store", err.Error())
 	}
-	name, tables, s := "sqlite://"+path, tablesOf(schema.SQLite, cfg), &sqlite{}
+	name, tables, s := "sqlite://"+path, schema.Outbox(schema.SQLite, cfg.Tables), &sqlite{}
 	if s.file, err = sqlitedb.Open(ctx, path, tables, cfg.Topology); err != nil {
 		return nil, wrap("open", name, err)
 	}

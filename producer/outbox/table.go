@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/schema"
 	"github.com/ferry/ferry/internal/wire"
 )
@@ -84,15 +83,6 @@ type table struct {
 
 	// sql fills in the names, {now} and {previous}.
 	sql func(string) string
-}
-
-// tablesOf lists the relay's table too, so that it is checked like the outbox.
-func tablesOf(d schema.Dialect, cfg config.Config) schema.Schema {
-	tables := schema.Outbox(d, cfg.Tables)
-	if relay := tables.Names.Outbox + "_relay"; !slices.Contains(tables.Tables, relay) {
-		tables.Tables = append(tables.Tables, relay)
-	}
-	return tables
 }
 
 func newTable(name string, db database, d dialect, tables schema.Schema) *table {
