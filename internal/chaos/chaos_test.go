@@ -85,8 +85,16 @@ func TestARunWithoutAStoreFails(t *testing.T) {
 	}
 }
 
-func TestBalancesAreExactUnderFaults(t *testing.T) {
+func TestLedgerBalances(t *testing.T) {
 	t.Parallel()
+	// The runs mostly wait, so they are not held to -parallel.
+	var runs sync.WaitGroup
+	defer runs.Wait()
+	runs.Go(func() { t.Run("are exact under faults", exactUnderFaults) })
+	runs.Go(func() { t.Run("are wrong without a store", wrongWithoutAStore) })
+}
+
+func exactUnderFaults(t *testing.T) {
 	// The seed's faults are freeze, kill-database, cut-database, cut-broker and kill.
 	const payments, faults, seed = 600, 5, 383
 	r := shortRun(t, Options{
@@ -106,8 +114,7 @@ func TestBalancesAreExactUnderFaults(t *testing.T) {
 	}
 }
 
-func TestALedgerWithoutAStoreHasWrongBalances(t *testing.T) {
-	t.Parallel()
+func wrongWithoutAStore(t *testing.T) {
 	r := shortRun(t, Options{
 		Workload: "ledger", Broker: "rabbitmq", SharedURL: testenv.RabbitMQ(t), Seed: 4,
 		Messages: 200, Gap: 500 * time.Millisecond, NoStore: true,
