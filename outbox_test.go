@@ -137,7 +137,7 @@ func TestRelayOutlivesTheDrain(t *testing.T) {
 	})))
 	s.must(s.Publish(ctx, &ferry.Message{Topic: "orders"}))
 	s.must(s.Client.Run(ctx))
-	if done := s.Stats("billing").Done; done != 1 || !s.empty() {
+	if done := s.Stats("bulk").Done; done != 1 || !s.empty() {
 		t.Errorf("%d messages are done, and the outbox is empty: %v", done, s.empty())
 	}
 }

@@ -106,7 +106,7 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 	ctx = running.WithBatch(ctx, attempts)
 	var tx *intx.Call
 	if s.keeper != nil {
-		ctx, tx = intx.Begin(ctx, s.keeper.Record(held...), true)
+		ctx, tx = intx.Begin(ctx, s.keeper.Record(held...), msgs)
 	}
 
 	var f *failure
@@ -114,6 +114,8 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 	defer func() {
 		if !returned {
 			f = goexit()
+		} else if f != nil && f.blamesNone() {
+			f = nil
 		}
 		report := tx.End()
 		for _, j := range jobs {
@@ -135,12 +137,9 @@ func (s *subscription) judgeBatch(jobs []*job, msgs []*message.Message, f *failu
 	// After a timeout, a handler blames whichever messages it had not reached.
 	late := len(jobs) > 1 && errors.Is(jobs[0].call.ctx.Err(), context.DeadlineExceeded)
 	errs, named := blame(f, msgs)
-	if named && !slices.ContainsFunc(errs, func(err error) bool { return err != nil }) {
-		f, named = nil, false
-	}
 	switch tx := jobs[0].tx; {
 	case tx.Refused != nil:
-		f, named = s.orRefusal(jobs[0], f), false
+		named = false
 	case tx.Owned && f == nil && len(jobs) > 1:
 		// Excusing one message must not pass off the others' writes as done.
 		f = &failure{text: "the transaction was rolled back, and its error dropped"}

@@ -15,6 +15,7 @@ import (
 	"github.com/ferry/ferry/internal/endpoint"
 	"github.com/ferry/ferry/internal/redact"
 	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/retry"
 )
 
@@ -23,6 +24,12 @@ type failure struct {
 	text, kind, stack string
 	permanent         bool
 	err               error // nil for a panic or a crash
+}
+
+// blamesNone reports whether f is a BatchError with no error in it.
+func (f *failure) blamesNone() bool {
+	failures, named := f.err.(message.BatchError) //nolint:errorlint // a wrapper may stand for more that went wrong
+	return named && len(failures.Unwrap()) == 0
 }
 
 // judge charges j for a failure, unless it came of taking the message away.

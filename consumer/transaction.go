@@ -15,6 +15,9 @@ func (s *subscription) byTransaction(j *job, f *failure) (ending, bool) {
 	}
 	switch {
 	case j.tx.Committed:
+		if f != nil && s.logLimit.Allow() {
+			s.log.Error("a handler failed after its transaction had committed; its message is done, and is not retried", "message_id", j.msg.ID, "error", s.scrub(f.text))
+		}
 		return succeeded, true
 	case j.tx.Ended != nil:
 		return interrupted, true // until orCondemned, which each job of a batch passes
@@ -31,9 +34,16 @@ func (s *subscription) byTransaction(j *job, f *failure) (ending, bool) {
 	return 0, false
 }
 
-// orRefusal keeps a handler that drops the error of a record, and so of a
-// transaction that was rolled back, from passing for done.
+var errUncommitted = errors.New("the handler called Complete, but its transaction did not commit: commit it, and return that error")
+
+// orRefusal keeps a handler that returns nil from passing for done, if its
+// transaction was refused a record or did not commit the one that it got.
 func (s *subscription) orRefusal(j *job, f *failure) *failure {
+	if f == nil && j.tx.Written && !j.tx.Owned && j.claim != nil {
+		if j.tx.Committed = j.claim.IsDone(s.settling); !j.tx.Committed && j.tx.Refused == nil {
+			j.tx.Refused = errUncommitted
+		}
+	}
 	if f == nil && j.tx.Refused != nil {
 		return s.protect(j, func() error { return j.tx.Refused })
 	}

@@ -81,7 +81,7 @@ func (s *subscription) turn(j *job) ending {
 	}
 	var tx *intx.Call
 	if s.keeper != nil {
-		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), false)
+		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), nil)
 	}
 	m := j.forHandler()
 	f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) })

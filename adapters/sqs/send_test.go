@@ -46,7 +46,9 @@ func TestOnlyTheFailedEntriesOfABatchAreRepeatedOrReported(t *testing.T) {
 		batch := orders(5)
 		b.Send(r.Context(), batch)
 		r.proxy.Heal()
-		r.wantRefused(batch[1].Err)
+		if !errors.Is(batch[1].Err, adapters.ErrInvalid) {
+			r.Errorf("got %v, want an invalid message", batch[1].Err)
+		}
 		r.wantUnknown(batch[2].Err)
 		r.ok(errors.Join(batch[0].Err, batch[3].Err, batch[4].Err))
 		if got, want := fmt.Sprint(tries), "map[m0:1 m1:1 m2:3 m3:2 m4:1]"; got != want {

@@ -60,6 +60,15 @@ func (r *record) Lock(ctx context.Context, tx intx.Tx) error {
 	return nil
 }
 
+// RolledBack asks SQLite for a new transaction, which only works outside one.
+func (r *record) RolledBack(ctx context.Context, tx intx.Tx) bool {
+	if _, ok := r.keeper.store.(oneWriter); !ok {
+		return false
+	}
+	_, err := tx.ExecContext(ctx, "BEGIN")
+	return err == nil
+}
+
 func (r *record) Complete(ctx context.Context, tx intx.Tx, idle time.Duration) error {
 	rows := make([]idempotency.Claim, len(r.claims))
 	for i, c := range r.claims {
@@ -93,6 +102,12 @@ func (r *record) anyDone(ctx context.Context, rows []idempotency.Claim) bool {
 
 // Committed ends a claim that a handler's transaction recorded, in place of Finish.
 func (c *Claim) Committed() { c.keeper.free(c.Row) }
+
+// IsDone asks the store whether c's row has been recorded as done.
+func (c *Claim) IsDone(ctx context.Context) bool {
+	answer, err := do(ctx, c.keeper.claims, c.Claim)
+	return err == nil && answer.Status == idempotency.Duplicate
+}
 
 // SawOutage reports whether the store has been out of reach since c was granted.
 // It asks now too, as a handler meets an outage before the heartbeat does.

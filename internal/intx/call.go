@@ -6,8 +6,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/ferry/ferry/message"
 )
 
 // These are exported by package idempotency.
@@ -22,7 +25,10 @@ var (
 	errLate   = errors.New("the handler has returned: commit before it does")
 	errNested = errors.New("InTx records the message itself: call neither Complete nor another InTx inside it")
 	errBatch  = errors.New("a batch is recorded whole or not at all: use BatchInTx")
-	errEnded  = errors.New("the handler ended the transaction, so its writes may stand with no dedupe record: leave Commit and Rollback to InTx")
+	errPart   = errors.New("BatchInTx records the whole batch, so pass it all: split or check the messages inside its function")
+	errSecond = errors.New("an earlier transaction has recorded the message as done: put all of its writes in one")
+	errEnded  = errors.New("the handler ended the transaction, so its writes may stand with no dedupe record: " +
+		"leave Commit and Rollback to InTx, and stop at a statement that makes SQLite roll back")
 )
 
 // A Tx is idempotency.Tx.
@@ -45,6 +51,9 @@ type Record interface {
 	// Queue waits for this process's other transactions, and Lock for the rest.
 	Queue(ctx context.Context) (leave func(), err error)
 	Lock(ctx context.Context, tx Tx) error
+
+	// RolledBack reports whether the database has ended tx, unknown to its driver.
+	RolledBack(ctx context.Context, tx Tx) bool
 
 	// Complete writes the claims as done, or rolls tx back.
 	Complete(ctx context.Context, tx Tx, idle time.Duration) error
@@ -75,7 +84,7 @@ type Report struct {
 // A Call is one call of a handler that has a dedupe store.
 type Call struct {
 	record Record
-	batch  bool
+	batch  []*message.Message // nil for a handler of one message
 
 	mu          sync.Mutex
 	open, ended bool // open while InTx runs
@@ -85,7 +94,7 @@ type Call struct {
 type contextKey struct{}
 
 // Begin returns the context for a handler, and its call.
-func Begin(ctx context.Context, record Record, batch bool) (context.Context, *Call) {
+func Begin(ctx context.Context, record Record, batch []*message.Message) (context.Context, *Call) {
 	c := &Call{record: record, batch: batch}
 	return context.WithValue(ctx, contextKey{}, c), c
 }
@@ -117,7 +126,7 @@ const (
 )
 
 // enter returns the call that ctx carries, if it may be used in that way.
-func enter(ctx context.Context, u use) (*Call, error) {
+func enter(ctx context.Context, u use, batch []*message.Message) (*Call, error) {
 	c, _ := ctx.Value(contextKey{}).(*Call)
 	if c == nil {
 		return nil, errNoStore
@@ -132,8 +141,12 @@ func enter(ctx context.Context, u use) (*Call, error) {
 		return nil, errNested
 	case c.report.Ended != nil:
 		return nil, c.report.Ended
-	case c.batch && u != batchInTx:
+	case c.report.Committed:
+		return nil, errSecond
+	case c.batch != nil && u != batchInTx:
 		err = errBatch
+	case c.batch != nil && !sameMessages(c.batch, batch):
+		err = errPart
 	}
 	if c.report.Refused = err; err != nil {
 		return nil, err
@@ -141,6 +154,17 @@ func enter(ctx context.Context, u use) (*Call, error) {
 	c.open = u != byHand
 	c.report.Used, c.report.Owned, c.report.Unbegun = true, c.open, nil
 	return c, nil
+}
+
+func sameMessages(all, given []*message.Message) bool {
+	if slices.Equal(all, given) {
+		return true
+	}
+	set := make(map[*message.Message]bool, len(given))
+	for _, m := range given {
+		set[m] = true
+	}
+	return len(all) == len(given) && !slices.ContainsFunc(all, func(m *message.Message) bool { return !set[m] })
 }
 
 func (c *Call) leave() {
@@ -151,7 +175,7 @@ func (c *Call) leave() {
 
 // Complete is idempotency.Complete.
 func Complete(ctx context.Context, tx Tx) error {
-	c, err := enter(ctx, byHand)
+	c, err := enter(ctx, byHand, nil)
 	if err != nil {
 		_ = tx.Rollback() // err says more
 		return err

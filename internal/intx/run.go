@@ -28,19 +28,25 @@ type Opener[T any] func(ctx context.Context) (T, Owned, error)
 // Handler is InTx for any kind of transaction.
 func Handler[T any](open Opener[T], handle func(context.Context, T, *message.Message) error) message.Handler {
 	return message.HandlerFunc(func(ctx context.Context, m *message.Message) error {
-		return run(ctx, inTx, open, func(user T, _ Tx) error { return handle(ctx, user, m) })
+		return run(ctx, inTx, nil, open, func(_ *Call, user T, _ Tx) error { return handle(ctx, user, m) })
 	})
 }
 
 // BatchHandler is BatchInTx for any kind of transaction.
 func BatchHandler[T any](open Opener[T], handle func(context.Context, T, []*message.Message) error) message.BatchHandler {
 	return message.BatchHandlerFunc(func(ctx context.Context, batch []*message.Message) error {
-		return run(ctx, batchInTx, open, func(user T, tx Tx) error {
+		if len(batch) == 0 {
+			return nil
+		}
+		return run(ctx, batchInTx, batch, open, func(c *Call, user T, tx Tx) error {
 			err := handle(ctx, user, batch)
 			failures, named := err.(message.BatchError) //nolint:errorlint // a wrapped one is the whole batch's
 			switch n := len(failures.Unwrap()); {
 			case named && n == 0:
 				return nil
+			case named && ctx.Err() == nil && c.record.RolledBack(ctx, tx):
+				// The statements that followed have each committed by themselves.
+				_ = tx.Rollback() // so that it counts as ended by the handler
 			case n > 1:
 				// After one statement fails in PostgreSQL, so do all the others.
 				if _, broken := tx.ExecContext(ctx, "SELECT 1"); broken != nil {
@@ -52,8 +58,8 @@ func BatchHandler[T any](open Opener[T], handle func(context.Context, T, []*mess
 	})
 }
 
-func run[T any](ctx context.Context, u use, open Opener[T], work func(T, Tx) error) error {
-	c, err := enter(ctx, u)
+func run[T any](ctx context.Context, u use, batch []*message.Message, open Opener[T], work func(*Call, T, Tx) error) error {
+	c, err := enter(ctx, u, batch)
 	if err != nil {
 		return err
 	}
@@ -102,7 +108,7 @@ func run[T any](ctx context.Context, u use, open Opener[T], work func(T, Tx) err
 		return err
 	}
 
-	return c.perform(life, tx, func() error { return work(user, tx) })
+	return c.perform(life, tx, func() error { return work(c, user, tx) })
 }
 
 // perform commits tx if work succeeds, and notes whether work ended tx itself.

@@ -3,6 +3,7 @@ package txtest
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"testing"
 
 	"github.com/ferry/ferry"
@@ -48,5 +49,24 @@ func TestBatchHandlerMayUseNeitherCompleteNorInTx(t *testing.T) {
 			}), numbered(prefix, 2)...).settle(2).wantLetters(prefix+"0#2 "+prefix+"1#2", "use BatchInTx")
 		}
 		s.wantEffects("")
+	})
+}
+
+func TestPartOfABatchIsNeverRecordedAsTheWhole(t *testing.T) {
+	on(t, []driver{viaSQLite}, func(s *service) {
+		h := s.connect().batchInTx(each(write))
+		s.startBatch(ferry.BatchHandlerFunc(func(ctx context.Context, batch []*ferry.Message) error {
+			return errors.Join(h.HandleBatch(ctx, batch[:len(batch)/2]), h.HandleBatch(ctx, batch[len(batch)/2:]))
+		}), orders("a b c d")...).settle(4).wantLetters("")
+		s.wantEachOnce(4)
+	})
+}
+
+func TestBatchThatGoesOnAfterSQLiteRolledBackIsNotRunAgain(t *testing.T) {
+	on(t, []driver{viaSQLite}, func(s *service) {
+		s.exec("CREATE TABLE strict (n integer NOT NULL ON CONFLICT ROLLBACK)")
+		h := s.connect().batchInTx(naming(steps(write, only("bad", statement("INSERT INTO strict VALUES (NULL)")))))
+		s.startBatch(h, orders("a bad c")...).settle(3).wantLetters("a#1 bad#1 c#1", "makes SQLite roll back")
+		s.wantEffects("c#1")
 	})
 }

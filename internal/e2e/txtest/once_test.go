@@ -77,6 +77,13 @@ func TestSecondTransactionOfOneCallCommitsNothing(t *testing.T) {
 	})
 }
 
+func TestCompleteWithoutACommitDoesNotPassForDone(t *testing.T) {
+	on(t, allDrivers, func(s *service) {
+		s.start(s.connect().byHand(sql.LevelDefault, steps(write, complete)), orders("a")...).settle(1).wantLetters("a#2", "did not commit")
+		s.wantEffects("")
+	})
+}
+
 func TestCommitWhoseAnswerIsLostIsNeitherRepeatedNorDead(t *testing.T) {
 	on(t, postgresDrivers, func(s *service) {
 		release := s.hold("CONSTRAINT TRIGGER hold AFTER INSERT ON effects INITIALLY DEFERRED FOR EACH ROW")
