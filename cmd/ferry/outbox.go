@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/endpoint"
 	"github.com/ferry/ferry/internal/open"
 	"github.com/ferry/ferry/producer"
 	"github.com/ferry/ferry/producer/outbox"
@@ -55,6 +56,10 @@ func (a *app) outboxRelayCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withBroker(func(cfg config.Config, broker open.FullBroker) error {
+				if url, err := endpoint.Parse(cfg.Broker); err == nil && url.Scheme == "memory" {
+					return cfg.Problem("broker", "memory:// would lose every message, since no other process can read it: "+
+						"use local:// or a server, or set outbox.relay to service")
+				}
 				p, err := producer.New(cfg, broker)
 				if err != nil {
 					return err
@@ -111,7 +116,14 @@ func (a *app) outboxListCommand() *cobra.Command {
 				if asJSON {
 					return errors.Join(writeRowsJSON(out, rows), out.Flush())
 				}
-				return errors.Join(writeRows(out, rows, state), out.Flush())
+				if err := errors.Join(writeRows(out, rows, state), out.Flush()); err != nil || failing {
+					return err
+				}
+				backlog, err := box.Backlog(cmd.Context())
+				if backlog.Failing > 0 {
+					_, err = fmt.Fprintln(cmd.OutOrStdout(), count(int(backlog.Failing), "row"), "failing: see ferry outbox list --failing")
+				}
+				return err
 			})
 		},
 	}

@@ -111,4 +111,34 @@ func TestBadOutboxInputFailsAndNamesTheWayOut(t *testing.T) {
 	fails("retry one", `"one" is not a row number`)
 	fails("discard 1", "has no row 1 that is set aside")
 	fails("lsit", "unknown command")
+	if err := os.WriteFile("ferry.yaml", []byte("broker: memory://\noutbox: {store: sqlite://app.db}\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel() // so that a relay which does start ends
+	var log strings.Builder
+	if code := run(ctx, []string{"outbox", "relay"}, nil, io.Discard, &log); code == 0 || !strings.Contains(log.String(), "memory:// would lose") {
+		t.Errorf("a relay into memory ended with %d and %q", code, log.String())
+	}
+}
+
+func TestListPointsToAFailingRowAndKeepsBytesThatItCannotDecode(t *testing.T) {
+	inOutboxService(t)
+	addToOutbox(t, &ferry.Message{Topic: "orders"})
+	db, err := sql.Open("sqlite", "app.db")
+	if err == nil {
+		_, err = db.Exec("UPDATE ferry_outbox SET message = x'ff0001', attempts = 1, due_at = 1")
+		err = errors.Join(err, db.Close())
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for args, want := range map[string]string{
+		"list":                  "1 row failing: see ferry outbox list --failing",
+		"list --failing --json": `"raw_base64":"/wAB"`,
+	} {
+		if code, out, errOut := command(t, "", "outbox "+args); code != 0 || !strings.Contains(out, want) {
+			t.Errorf("%s: code %d, stdout %q, stderr %q; want %q", args, code, out, errOut, want)
+		}
+	}
 }

@@ -73,6 +73,7 @@ type rowJSON struct {
 	Headers    []headerJSON `json:"headers"`
 	Body       *string      `json:"body"`
 	BodyBase64 []byte       `json:"body_base64,omitempty"`
+	RawBase64  []byte       `json:"raw_base64,omitempty"` // of a row that cannot be decoded
 }
 
 func writeRowsJSON(w io.Writer, rows iter.Seq2[outbox.Row, error]) error {
@@ -88,7 +89,7 @@ func writeRowsJSON(w io.Writer, rows iter.Seq2[outbox.Row, error]) error {
 		if err := encoder.Encode(rowJSON{
 			Row: row.Seq, Added: row.Added, SetAside: row.SetAside, Attempts: row.Attempts, Error: row.Error,
 			MessageID: m.MessageID, Topic: m.Topic, Type: m.Type, Time: m.Time,
-			Key: m.Key, KeyBase64: m.KeyBase64, Headers: m.Headers, Body: m.Body, BodyBase64: m.BodyBase64,
+			Key: m.Key, KeyBase64: m.KeyBase64, Headers: m.Headers, Body: m.Body, BodyBase64: m.BodyBase64, RawBase64: row.Raw,
 		}); err != nil {
 			return fmt.Errorf("row %d: %w", row.Seq, err)
 		}

@@ -21,6 +21,10 @@ import (
 // a driver may keep prepared.
 const insertRows = 64
 
+// maxSize keeps out a row that the relay could not read in the time of a query,
+// which would hold up its whole topic.
+const maxSize = 64 << 20
+
 var errNoTx = errors.New("add to the outbox: the transaction is nil")
 
 // A Tx is a [*sql.Tx], or a type that wraps one.
@@ -43,7 +47,8 @@ type callerTx struct {
 //
 // It checks and completes the messages as [producer.Producer.Publish] does, and
 // fills in each empty ID. If one is invalid, it writes none and the error wraps
-// [producer.ErrRefused]. The broker's own limits are met later, by the relay.
+// [producer.ErrRefused], or [producer.ErrTooLarge] if its fields come to more than
+// 64 MiB. The broker's own limits are met later, by the relay.
 func (o *Outbox) Add(ctx context.Context, tx Tx, msgs ...*message.Message) error {
 	if plain, ok := tx.(*sql.Tx); tx == nil || ok && plain == nil {
 		return errNoTx
@@ -79,6 +84,10 @@ func (o *Outbox) add(ctx context.Context, msgs []*message.Message, tx callerTx) 
 		if err := outgoing.Validate(m); err != nil {
 			return fmt.Errorf("add to the outbox: the message at index %d: %w: %w", i, producer.ErrRefused, err)
 		}
+		if size := sizeOf(m); size > maxSize {
+			return fmt.Errorf("add to the outbox: the message at index %d: %w: it has %d bytes, and the limit is %d MiB: "+
+				"store the body elsewhere and send a reference", i, producer.ErrTooLarge, size, maxSize>>20)
+		}
 	}
 	if len(msgs) == 0 {
 		return nil
@@ -99,4 +108,12 @@ func (o *Outbox) add(ctx context.Context, msgs []*message.Message, tx callerTx) 
 		}
 	}
 	return nil
+}
+
+func sizeOf(m *message.Message) int {
+	size := len(m.ID) + len(m.Topic) + len(m.Type) + len(m.Key) + len(m.Body)
+	for _, h := range m.Headers {
+		size += len(h.Key) + len(h.Value)
+	}
+	return size
 }

@@ -97,6 +97,11 @@ func TestBadInputAddsNothing(t *testing.T) {
 			t.Errorf("%v is no refusal", err)
 		}
 	}
+	half := make([]byte, maxSize/2)
+	large := &message.Message{Topic: "t", Body: half, Headers: message.Headers{{Key: "h", Value: half}}}
+	if err := r.Add(t.Context(), tx, msgs("a0")[0], large); !errors.Is(err, producer.ErrTooLarge) {
+		t.Fatalf("a message over the limit got %v", err)
+	}
 	r.must(tx.Commit())
 	r.awaitBacklog(Backlog{})
 	r.wantError(r.Add(t.Context(), nil), "nil")
@@ -123,7 +128,7 @@ func TestTransactionOnACopyOfTheFileIsRefused(t *testing.T) {
 	r.wantRejected(r.connect("sqlite", ":memory:"), "another database")
 }
 
-func TestTransactionOnAnotherDatabaseWithAnOutboxIsRefused(t *testing.T) {
+func TestTransactionOnAnotherDatabaseIsRefusedUntilTheStoreLeadsThere(t *testing.T) {
 	r := newPostgres(t)
 	store, err := url.Parse(r.cfg.Outbox.Store)
 	r.must(err)
@@ -137,13 +142,24 @@ func TestTransactionOnAnotherDatabaseWithAnOutboxIsRefused(t *testing.T) {
 	r.open(store.String())
 	r.wantRejected(other, "another database")
 	r.wantRejected(r.connect("sqlite", ":memory:"), "on the database of outbox.store")
+
+	// As after a change in DNS, new connections lead elsewhere and the idle ones live on.
+	r.table.db.(*postgres).settings.ConnConfig.Database = name
+	tx, err := other.Begin()
+	r.must(err)
+	r.must(errors.Join(r.Add(t.Context(), tx, msgs("a0")...), tx.Rollback()))
+	r.wantRejected(r.db, "another database")
 }
 
-func TestAddGoesOnAfterTheServerRestarted(t *testing.T) {
+func TestAddGoesOnAndTheRelayReconnectsAfterTheServerChanged(t *testing.T) {
 	r := newPostgres(t)
-	r.table.db.(*postgres).identity.Store(new("1.000000 before"))
+	p := r.table.db.(*postgres)
+	p.identity.Store(new("1.000000 before"))
+	before := p.pool.Stat().NewConnsCount()
 	r.commit(msgs("a0")...)
-	r.awaitBacklog(Backlog{Waiting: 1})
+	if r.awaitBacklog(Backlog{Waiting: 1}); p.pool.Stat().NewConnsCount() == before {
+		t.Error("a connection to the old server is still in use")
+	}
 }
 
 func TestAddTakesNoSnapshotBeforeItWritesToSQLite(t *testing.T) {

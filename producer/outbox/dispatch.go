@@ -40,12 +40,15 @@ type queueState struct {
 	round     class
 	started   time.Time
 	restUntil time.Time
-	err       error
+	turn      int64 // see addTurns
+	tableErr  error // of the last round
+	sendErr   error // the latest, kept for as long as the queue has rows
 }
 
 // An outcome is the end of a round: one batch read, sent and settled.
 type outcome struct {
 	queue
+	turn      int64
 	confirmed int
 	sendErr   error // of a row that will be tried again
 	tableErr  error
@@ -137,7 +140,8 @@ func (d *dispatcher) dispatch(ctx context.Context, readyOnly bool) (wait time.Du
 		} else if s.round == idle && d.rounds[kind] < maxRounds {
 			d.rounds[kind]++
 			s.round, s.started = kind, time.Now()
-			go func() { d.outcomes <- d.round(ctx, q) }()
+			turn := s.turn
+			go func() { d.outcomes <- d.round(ctx, q, turn) }()
 		}
 	}
 	return wait, nil
@@ -156,9 +160,9 @@ func (d *dispatcher) state(q queue) *queueState {
 func (d *dispatcher) finish(o outcome) bool {
 	s := d.state(o.queue)
 	d.rounds[s.round]--
-	s.round, s.err = idle, o.tableErr
+	s.round, s.turn, s.tableErr = idle, o.turn, o.tableErr
 	if o.sendErr != nil {
-		d.state(queue{o.topic, true}).err = o.sendErr // where the row is now
+		d.state(queue{o.topic, true}).sendErr = o.sendErr // where the row is now
 	}
 	// Ready rows never wait for those that failed before them.
 	if o.tableErr != nil || o.failing && o.sendErr != nil && o.confirmed == 0 {
@@ -171,26 +175,32 @@ func (d *dispatcher) finish(o outcome) bool {
 func (d *dispatcher) trouble() error {
 	var errs []error
 	for _, s := range d.queues {
-		if s.err != nil && len(errs) < 3 {
-			errs = append(errs, s.err)
+		if err := cmp.Or(s.tableErr, s.sendErr); err != nil && len(errs) < 3 {
+			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
 }
 
 // round holds no transaction or connection while it waits for the broker.
-func (r *relay) round(ctx context.Context, q queue) outcome {
-	o, timeout := outcome{queue: q}, r.timing.firstSend
+func (r *relay) round(ctx context.Context, q queue, turn int64) outcome {
+	o, timeout := outcome{queue: q, turn: turn}, r.timing.firstSend
 	if q.failing {
 		timeout = r.timing.laterSend
 	}
 	call, cancel := context.WithTimeout(ctx, r.timing.query)
 	batch, err := r.table.fetch(call, q)
+	if err == nil && !q.failing {
+		batch, o.turn, err = r.table.addTurns(call, batch, q.topic, turn)
+	}
 	cancel()
 	if o.tableErr = err; err != nil || len(batch) == 0 {
 		return o
 	}
 	results := send(ctx, r.publisher, batch, timeout, r.timing.slice)
+	for i := range results {
+		results[i].err = r.secrets.hide(results[i].err)
+	}
 	if o.tableErr = r.settle(ctx, results); o.tableErr != nil {
 		return o
 	}

@@ -50,8 +50,10 @@ type Row struct {
 	// Seq names the row to [Outbox.Retry] and [Outbox.Discard].
 	Seq int64
 
-	// Message is zero if the row cannot be decoded.
+	// Message is zero if the row cannot be decoded. Only then is Raw set, to the
+	// bytes that are stored.
 	Message message.Message
+	Raw     []byte
 
 	Added    time.Time
 	SetAside time.Time // zero while the relay keeps trying
@@ -92,7 +94,9 @@ func (o *Outbox) list(ctx context.Context, condition string) iter.Seq2[Row, erro
 			}
 			for _, l := range page {
 				row := Row{Seq: l.seq, Added: time.UnixMilli(l.addedAt).UTC(), Attempts: l.attempts, Error: l.err}
-				row.Message, _ = decode(l.stored) // Error says why not
+				if row.Message, err = decode(l.stored); err != nil {
+					row.Raw = l.stored // Error says why
+				}
 				if l.asideAt.Valid {
 					row.SetAside = time.UnixMilli(l.asideAt.Int64).UTC()
 				}

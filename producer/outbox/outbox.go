@@ -32,9 +32,10 @@ type Options struct {
 // An Outbox is one outbox table. It is safe for concurrent use. The zero Outbox
 // has no table, and its methods say so.
 type Outbox struct {
-	table  *table
-	log    *slog.Logger
-	timing timing
+	table   *table
+	log     *slog.Logger
+	secrets secrets
+	timing  timing
 
 	mu     sync.Mutex
 	relay  *relay // the one that is running
@@ -45,7 +46,7 @@ type Outbox struct {
 // its own. Unless cfg.Topology is verify, it makes or upgrades the tables. Many
 // processes may do so at once.
 func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error) {
-	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), timing: defaultTiming}
+	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), secrets: secretsOf(cfg), timing: defaultTiming}
 	url, err := endpoint.Parse(cfg.Outbox.Store)
 	switch {
 	case cfg.Outbox.Store == "":

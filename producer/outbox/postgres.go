@@ -43,6 +43,9 @@ const (
 	// Transactions that NOTIFY commit one at a time, so only this many a second
 	// do. Beyond that the relay is awake anyway.
 	notifiesPerSecond = 50
+
+	// relearnEvery spaces the connections that transactions on another database cause.
+	relearnEvery = 100 * time.Millisecond
 )
 
 type postgres struct {
@@ -53,7 +56,13 @@ type postgres struct {
 	lock     int64 // the advisory lock of apply
 	channel  string
 	notifies *rate.Limiter
-	identity atomic.Pointer[string]
+	secrets  secrets
+
+	identity   atomic.Pointer[string]
+	moves      atomic.Int64  // how often identity has changed
+	relearning chan struct{} // a lock on what follows
+	relearned  time.Time     // when the last relearn began
+	relearnErr error
 }
 
 func openPostgres(ctx context.Context, cfg config.Config, log *slog.Logger) (*table, error) {
@@ -63,6 +72,8 @@ func openPostgres(ctx context.Context, cfg config.Config, log *slog.Logger) (*ta
 	}
 	name := pgdb.Name(settings)
 	p := &postgres{settings: settings, log: log, notifies: rate.NewLimiter(notifiesPerSecond, notifiesPerSecond)}
+	p.secrets, p.relearning = secretsOf(cfg), make(chan struct{}, 1)
+	p.dropConnectionsOnMove()
 	if p.pool, err = pgdb.NewPool(settings.Copy()); err != nil {
 		return nil, wrap("open", name, err)
 	}
@@ -90,6 +101,61 @@ func (p *postgres) learnIdentity(ctx context.Context) error {
 	})
 }
 
+// dropConnectionsOnMove has the relay follow Add to a new server, though the old
+// one stays up.
+func (p *postgres) dropConnectionsOnMove() {
+	const key = "ferry.moves"
+	p.settings.AfterConnect = func(_ context.Context, conn *pgx.Conn) error {
+		conn.PgConn().CustomData()[key] = p.moves.Load()
+		return nil
+	}
+	p.settings.PrepareConn = func(_ context.Context, conn *pgx.Conn) (bool, error) {
+		return conn.PgConn().CustomData()[key] == p.moves.Load(), nil
+	}
+}
+
+// relearnIdentity asks on a new connection, since an idle one may lead to the old
+// server. Callers that wait together share one answer.
+func (p *postgres) relearnIdentity(ctx context.Context, hoped string) error {
+	asked := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, pgdb.CallTimeout)
+	defer cancel()
+	select {
+	case p.relearning <- struct{}{}:
+		defer func() { <-p.relearning }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if hoped == *p.identity.Load() {
+		return nil
+	}
+	if p.relearned.After(asked) {
+		return p.relearnErr
+	}
+	if !sleep(ctx, relearnEvery-time.Since(p.relearned)) {
+		return ctx.Err()
+	}
+	began := time.Now()
+	identity, err := p.identifyAnew(ctx)
+	if ctx.Err() == nil { // else the fault is this caller's alone
+		p.relearned, p.relearnErr = began, err
+	}
+	if err == nil && *p.identity.Swap(&identity) != identity {
+		p.moves.Add(1)
+	}
+	return err
+}
+
+func (p *postgres) identifyAnew(ctx context.Context) (identity string, err error) {
+	conn, err := pgx.ConnectConfig(ctx, p.settings.ConnConfig)
+	if err != nil {
+		return "", err
+	}
+	err = conn.QueryRow(ctx, identify).Scan(&identity)
+	_ = conn.Close(ctx) // the answer stands
+	return identity, err
+}
+
 func (p *postgres) admit(ctx context.Context, tx callerTx) error {
 	statement := identify
 	if p.notifies.Allow() {
@@ -102,8 +168,8 @@ func (p *postgres) admit(ctx context.Context, tx callerTx) error {
 	if identity == *p.identity.Load() {
 		return nil
 	}
-	// The server may have restarted, or a standby taken over.
-	if err := p.learnIdentity(ctx); err != nil || identity == *p.identity.Load() {
+	// The server may have restarted, or another taken its place.
+	if err := p.relearnIdentity(ctx, identity); err != nil || identity == *p.identity.Load() {
 		return err
 	}
 	_, database, _ := strings.Cut(identity, " ")
@@ -132,7 +198,7 @@ func (p *postgres) watch(ctx context.Context, wake func()) {
 	settings.MaxConns, settings.MinConns, settings.MinIdleConns = 1, 0, 0
 	pool, err := pgdb.NewPool(settings)
 	if err != nil {
-		p.log.Warn("the outbox relay cannot listen for commits, and polls instead", "error", err)
+		p.log.Warn("the outbox relay cannot listen for commits, and polls instead", "error", p.secrets.hide(err))
 		return
 	}
 	defer pool.Close()
@@ -147,7 +213,7 @@ func (p *postgres) watch(ctx context.Context, wake func()) {
 			}
 			return err
 		})
-		p.log.Debug("the outbox relay's wait for commits ended", "cause", err)
+		p.log.Debug("the outbox relay's wait for commits ended", "cause", p.secrets.hide(err))
 		select {
 		case <-pause:
 		case <-ctx.Done():

@@ -73,6 +73,8 @@ func TestRoundReadsNoMorePagesBehindALargeBacklog(t *testing.T) {
 		batch, err := r.table.fetch(t.Context(), queue{topic: hash("t", nil)})
 		r.must(err)
 		r.must(r.table.settle(t.Context(), send(t.Context(), s.publisher(nil), batch, time.Hour, time.Hour), r.timing.retryDelay))
+		_, _, err = r.table.nextTurns(t.Context(), hash("other", nil), 0, 0)
+		r.must(err)
 		// The smallest index has over 100 pages.
 		if len(s.all()) != 4 || counter.most > 90 {
 			t.Errorf("with statistics %s, %d messages were published, and a statement read %d pages", statistics, len(s.all()), counter.most)

@@ -51,6 +51,7 @@ type relay struct {
 	table     *table
 	publisher Publisher
 	log       *slog.Logger
+	secrets   secrets
 	timing    timing
 	owner     int64
 	warnings  rate.Sometimes
@@ -75,7 +76,7 @@ func (o *Outbox) Relay(ctx context.Context, p Publisher) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	r := &relay{
-		table: o.table, publisher: p, log: o.log, timing: o.timing, owner: rand.Int64(),
+		table: o.table, publisher: p, log: o.log, secrets: o.secrets, timing: o.timing, owner: rand.Int64(),
 		warnings: rate.Sometimes{Interval: 10 * time.Second},
 		stop:     stop, stopping: ctx.Done(), done: make(chan struct{}),
 	}
@@ -126,7 +127,7 @@ func (o *Outbox) Health() error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return errors.Join(r.leaseErr, r.workErr)
+	return r.secrets.hide(errors.Join(r.leaseErr, r.workErr))
 }
 
 func (r *relay) run(ctx context.Context) {
@@ -211,7 +212,7 @@ func (r *relay) report(err error, progress bool) {
 
 func (r *relay) warn(err error) {
 	if err != nil {
-		r.warnings.Do(func() { r.log.Warn("the outbox relay is failing, and keeps trying", "error", err) })
+		r.warnings.Do(func() { r.log.Warn("the outbox relay is failing, and keeps trying", "error", r.secrets.hide(err)) })
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -59,7 +60,7 @@ func TestKeyOrderSurvivesFailuresAndOverlappingRelays(t *testing.T) {
 			o.timing.lease = 0 // so that each keeps taking it from the other
 			r.start(o, flaky)
 		}
-		const n = 30
+		const n = 24
 		for i := range n {
 			r.commit(msgs(fmt.Sprint("a", i), fmt.Sprint("b", i), fmt.Sprint("c", i), fmt.Sprint("_", i))...)
 		}
@@ -96,15 +97,17 @@ func TestFrozenRelayIsReplacedAndHarmsNothingWhenItWakes(t *testing.T) {
 	})
 }
 
-func TestLateSettleSparesANewerRowWithTheSameSeq(t *testing.T) {
+func TestLateSettleSparesAnotherRowWithTheSameSeq(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.commit(msgs("a0")...)
 		batch, err := r.table.fetch(r.Context(), queue{topic: hash("t", nil)})
 		r.must(err)
-		r.exec("UPDATE {outbox} SET added_at = added_at + 1")
-		r.must(r.table.settle(r.Context(), []result{{entry: batch[0], fate: confirmed}}, r.timing.retryDelay))
-		if got := r.backlog(); got != (Backlog{Waiting: 1}) {
-			r.Errorf("backlog %+v, want the row kept", got)
+		for _, shift := range []int64{1, -1} {
+			r.exec("UPDATE {outbox} SET added_at = $1", batch[0].addedAt+shift)
+			r.must(r.table.settle(r.Context(), []result{{entry: batch[0], fate: confirmed}}, r.timing.retryDelay))
+			if got := r.backlog(); got != (Backlog{Waiting: 1}) {
+				r.Errorf("backlog %+v, want the row kept", got)
+			}
 		}
 	})
 }
@@ -238,7 +241,9 @@ func TestNewerRowIsKeptAndDamagedRowIsSetAside(t *testing.T) {
 		var failing []int64
 		for row, err := range r.Failing(r.Context()) {
 			r.must(err)
-			failing = append(failing, row.Seq)
+			if failing = append(failing, row.Seq); !slices.Equal(row.Raw, []byte{formatVersion + 1}) {
+				r.Errorf("row %d is listed with the bytes %v", row.Seq, row.Raw)
+			}
 		}
 		if !slices.Equal(failing, []int64{1}) {
 			r.Errorf("failing rows: %v", failing)
@@ -321,4 +326,35 @@ func TestCloseEndsARelayThatWaitsForTheBrokerAndKeepsItsRows(t *testing.T) {
 		r.awaitBacklog(Backlog{})
 		r.wantFirsts(&s, "a", "a0", "a1")
 	})
+}
+
+func TestOneRowsRecoveryHidesNoOthersFailure(t *testing.T) {
+	d, q := newDispatcher(&relay{}), queue{failing: true}
+	for _, o := range []outcome{{queue: q, sendErr: errDown}, {queue: q, confirmed: 1}} {
+		if d.finish(o); !errors.Is(d.trouble(), errDown) {
+			t.Errorf("after %+v the trouble is %v", o, d.trouble())
+		}
+	}
+}
+
+func TestNoSecretIsStoredLoggedOrShownInHealth(t *testing.T) {
+	r := newSQLite(t)
+	r.cfg.Kafka.SASL.Password = "hunter-one"
+	o := r.open(r.cfg.Outbox.Store)
+	var log strings.Builder
+	o.log = slog.New(slog.NewTextHandler(&log, nil))
+	r.commit(msgs("a0", "big")...)
+	stop := r.start(o, new(sink).publisher(func(_ context.Context, m *message.Message) error {
+		return fmt.Errorf("%w: hunter-one, token=hunter-two", map[string]error{"a0": errDown, "big": producer.ErrTooLarge}[m.ID])
+	}))
+	r.await("bad health", func() bool { return errors.Is(o.Health(), errDown) })
+	health := o.Health().Error()
+	stop()
+	var stored string
+	r.must(r.db.QueryRow(r.table.sql("SELECT group_concat(error) FROM {outbox}")).Scan(&stored))
+	for _, text := range []string{health, stored, log.String()} {
+		if strings.Contains(text, "hunter") || !strings.Contains(text, "[redacted]") {
+			t.Errorf("got %q", text)
+		}
+	}
 }

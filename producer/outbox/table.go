@@ -163,15 +163,20 @@ func (t *table) fetch(ctx context.Context, q queue) ([]entry, error) {
 	if q.failing {
 		due = "due_at BETWEEN 1 AND (SELECT {now})"
 	}
-	fields := func(e *entry) []any { return []any{&e.seq, &e.addedAt, &e.lane, &e.previous, &e.attempts, &e.stored} }
-	batch, err := collect(ctx, t, fields, fmt.Sprintf(`
-		SELECT seq, added_at, lane, ({previous}), attempts, (SELECT o.message FROM {outbox} o WHERE o.seq = b.seq)
-		FROM (
+	return t.entries(ctx, fmt.Sprintf(`(
 			SELECT a.*, sum(size) OVER (ORDER BY due_at, seq) - size AS ahead
 			FROM (
 				SELECT seq, added_at, lane, attempts, due_at, length(message) AS size FROM {outbox}
 				WHERE topic = $1 AND %s ORDER BY due_at, seq LIMIT %d) a) b
 		WHERE ahead < %d`, due, batchRows, batchBytes), q.topic)
+}
+
+// entries reads the rows of from, which calls them b, in order of seq.
+func (t *table) entries(ctx context.Context, from string, args ...any) ([]entry, error) {
+	fields := func(e *entry) []any { return []any{&e.seq, &e.addedAt, &e.lane, &e.previous, &e.attempts, &e.stored} }
+	batch, err := collect(ctx, t, fields, `
+		SELECT seq, added_at, lane, ({previous}), attempts, (SELECT o.message FROM {outbox} o WHERE o.seq = b.seq)
+		FROM `+from, args...)
 	slices.SortFunc(batch, func(a, b entry) int { return cmp.Compare(a.seq, b.seq) })
 	return batch, err
 }
@@ -179,8 +184,7 @@ func (t *table) fetch(ctx context.Context, q queue) ([]entry, error) {
 // settle records what became of a batch. It is safe at any later time and from
 // any relay: it deletes only what the broker confirmed, and revives nothing.
 func (t *table) settle(ctx context.Context, results []result, retryDelay func(attempts int) time.Duration) error {
-	var lanes []int64
-	var newest int64
+	var lanes, times []int64
 	changes := map[string][]int64{}
 	for _, r := range results {
 		var change string
@@ -201,12 +205,14 @@ func (t *table) settle(ctx context.Context, results []result, retryDelay func(at
 			continue // nothing would wake it
 		}
 		changes[change] = append(changes[change], r.seq)
-		newest = max(newest, r.addedAt)
+		times = append(times, r.addedAt)
 	}
+	slices.Sort(times)
+	added := join(slices.Compact(times), ", ")
 	var statements []string
 	for change, seqs := range changes {
-		// A standby that lost the last commits gives their seqs to newer rows.
-		statements = append(statements, t.sql(fmt.Sprintf("%s seq IN (%s) AND added_at <= %d", change, join(seqs, ", "), newest)))
+		// A standby that lost the last commits gives their seqs to other rows, and so does a copy.
+		statements = append(statements, t.sql(fmt.Sprintf("%s seq IN (%s) AND added_at IN (%s)", change, join(seqs, ", "), added)))
 	}
 	return t.change(ctx, statements, lanes)
 }
