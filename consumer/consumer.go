@@ -21,6 +21,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/redact"
 	"github.com/ferry/ferry/message"
 )
 
@@ -75,7 +76,7 @@ func New(cfg config.Config, broker adapters.Broker, opts Options) (*Consumer, er
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	host, _ := os.Hostname() // a dead letter can do without
 	return &Consumer{
-		cfg: cfg, broker: broker, opts: opts, host: host, secrets: secretsOf(cfg),
+		cfg: cfg, broker: broker, opts: opts, host: host, secrets: redact.Secrets(cfg),
 		handlers: map[string]*handler{},
 	}, nil
 }

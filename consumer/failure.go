@@ -5,14 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
-	"github.com/ferry/ferry/config"
-	"github.com/ferry/ferry/internal/endpoint"
 	"github.com/ferry/ferry/internal/redact"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/message"
@@ -112,15 +109,4 @@ func typeOf(err error) string {
 			return name
 		}
 	}
-}
-
-// secretsOf lists the credentials that Ferry itself was given.
-func secretsOf(cfg config.Config) []string {
-	secrets := []string{cfg.Kafka.SASL.Password, os.Getenv("AWS_SECRET_ACCESS_KEY"), os.Getenv("AWS_SESSION_TOKEN")}
-	for _, url := range []string{cfg.Broker, cfg.Idempotency.Store, cfg.Outbox.Store} {
-		if e, err := endpoint.Parse(url); err == nil {
-			secrets = append(secrets, e.Password, e.Query.Get("password"))
-		}
-	}
-	return secrets
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/endpoint"
+	"github.com/ferry/ferry/internal/redact"
 )
 
 var (
@@ -46,7 +47,7 @@ type Outbox struct {
 // its own. Unless cfg.Topology is verify, it makes or upgrades the tables. Many
 // processes may do so at once.
 func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error) {
-	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), secrets: secretsOf(cfg), timing: defaultTiming}
+	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), secrets: redact.Secrets(cfg), timing: defaultTiming}
 	url, err := endpoint.Parse(cfg.Outbox.Store)
 	switch {
 	case cfg.Outbox.Store == "":

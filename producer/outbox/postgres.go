@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/pgdb"
+	"github.com/ferry/ferry/internal/redact"
 	"github.com/ferry/ferry/internal/schema"
 )
 
@@ -72,7 +73,7 @@ func openPostgres(ctx context.Context, cfg config.Config, log *slog.Logger) (*ta
 	}
 	name := pgdb.Name(settings)
 	p := &postgres{settings: settings, log: log, notifies: rate.NewLimiter(notifiesPerSecond, notifiesPerSecond)}
-	p.secrets, p.relearning = secretsOf(cfg), make(chan struct{}, 1)
+	p.secrets, p.relearning = redact.Secrets(cfg), make(chan struct{}, 1)
 	p.dropConnectionsOnMove()
 	if p.pool, err = pgdb.NewPool(settings.Copy()); err != nil {
 		return nil, wrap("open", name, err)
