@@ -22,6 +22,7 @@ const closeTimeout = 5 * time.Second
 // use.
 type Client struct {
 	cfg      config.Config
+	options  options
 	broker   open.FullBroker
 	store    idempotency.Store
 	producer *producer.Producer
@@ -55,7 +56,7 @@ func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{cfg: cfg, outbox: &outbox.Outbox{}}
+	c := &Client{cfg: cfg, options: o, outbox: &outbox.Outbox{}}
 	if c.broker, err = open.Broker(cfg, o.Options); err != nil {
 		return nil, err
 	}

@@ -35,7 +35,8 @@ type Config struct {
 	RabbitMQ RabbitMQ `yaml:"rabbitmq"`
 	SQS      SQS      `yaml:"sqs"`
 
-	source *source
+	source    *source
+	topicless bool // from ForGroup, with no topics
 }
 
 // Topology says who makes topics, queues, bindings and tables.

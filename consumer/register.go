@@ -71,6 +71,9 @@ func (c *Consumer) HandleBatch(subscription string, h message.BatchHandler, opts
 }
 
 func (c *Consumer) register(subscription string, h *handler, opts []HandleOption) error {
+	if len(c.cfg.Subscriptions[subscription].Topics) == 0 {
+		return fmt.Errorf("subscription %s has no topics: give them to ForGroup", subscription)
+	}
 	for _, opt := range opts {
 		opt(h)
 	}

@@ -1,5 +1,5 @@
-// Command ferry publishes messages and shows dead letters, on whichever broker
-// a service's config names.
+// Command ferry checks configs, and works with the topology, dead letters and
+// tables of whichever broker and database a service's config names.
 package main
 
 import (
@@ -26,21 +26,28 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{log: slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	return new(app).run(ctx, args, stdin, stdout, stderr)
+}
+
+func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a.log = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	root := &cobra.Command{
 		Use:           "ferry",
-		Short:         "Publish messages and show dead letters on Kafka, RabbitMQ or SQS",
+		Short:         "Operate Ferry services on Kafka, RabbitMQ or SQS",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ferry.yaml", "the service's config `FILE`")
-	root.AddCommand(a.publishCommand(), a.migrateCommand(), a.dlqCommand(), a.outboxCommand())
+	root.AddCommand(a.dlqCommand())
+	root.AddCommand(a.migrateCommand())
+	root.AddCommand(a.outboxCommand())
+	root.AddCommand(a.publishCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(stderr, "ferry:", err)
+		fmt.Fprintln(stderr, "ferry:", escape(err.Error(), "\n\t"))
 		return 1
 	}
 	return 0
@@ -48,7 +55,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 type app struct {
 	configPath string
+	target     target
 	log        *slog.Logger
+	atTerminal bool // whatever standard input is
 }
 
 // withBroker calls f with the config's broker. No command needs the dedupe store.

@@ -1,14 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"iter"
 	"time"
 
-	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/internal/jsonl"
 	"github.com/ferry/ferry/producer/outbox"
 )
 
@@ -57,44 +56,39 @@ func writeRows(w io.Writer, rows iter.Seq2[outbox.Row, error], state string) err
 }
 
 // rowJSON is a line of outbox list --json. Scripts depend on these names, and
-// bytes are written as in a [letterJSON].
+// bytes are written as in an export of dead letters.
 type rowJSON struct {
-	Row        int64        `json:"row"`
-	Added      time.Time    `json:"added"`
-	SetAside   time.Time    `json:"set_aside,omitzero"`
-	Attempts   int          `json:"attempts"`
-	Error      string       `json:"error"`
-	MessageID  string       `json:"message_id"`
-	Topic      string       `json:"topic"`
-	Type       string       `json:"type"`
-	Time       time.Time    `json:"time,omitzero"`
-	Key        *string      `json:"key"`
-	KeyBase64  []byte       `json:"key_base64,omitempty"`
-	Headers    []headerJSON `json:"headers"`
-	Body       *string      `json:"body"`
-	BodyBase64 []byte       `json:"body_base64,omitempty"`
-	RawBase64  []byte       `json:"raw_base64,omitempty"` // of a row that cannot be decoded
+	Row        int64          `json:"row"`
+	Added      time.Time      `json:"added"`
+	SetAside   time.Time      `json:"set_aside,omitzero"`
+	Attempts   int            `json:"attempts"`
+	Error      string         `json:"error"`
+	MessageID  string         `json:"message_id"`
+	Topic      string         `json:"topic"`
+	Type       string         `json:"type"`
+	Time       time.Time      `json:"time,omitzero"`
+	Key        *string        `json:"key"`
+	KeyBase64  []byte         `json:"key_base64,omitempty"`
+	Headers    []jsonl.Header `json:"headers"`
+	Body       *string        `json:"body"`
+	BodyBase64 []byte         `json:"body_base64,omitempty"`
+	RawBase64  []byte         `json:"raw_base64,omitempty"` // of a row that cannot be decoded
 }
 
 func writeRowsJSON(w io.Writer, rows iter.Seq2[outbox.Row, error]) error {
-	var line bytes.Buffer
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
 	for row, err := range rows {
 		if err != nil {
 			return err
 		}
-		m := toJSON(deadletter.Letter{Message: row.Message})
-		line.Reset()
-		if err := encoder.Encode(rowJSON{
+		m := row.Message
+		line := rowJSON{
 			Row: row.Seq, Added: row.Added, SetAside: row.SetAside, Attempts: row.Attempts, Error: row.Error,
-			MessageID: m.MessageID, Topic: m.Topic, Type: m.Type, Time: m.Time,
-			Key: m.Key, KeyBase64: m.KeyBase64, Headers: m.Headers, Body: m.Body, BodyBase64: m.BodyBase64, RawBase64: row.Raw,
-		}); err != nil {
-			return fmt.Errorf("row %d: %w", row.Seq, err)
+			MessageID: m.ID, Topic: m.Topic, Type: m.Type, Time: m.Time.UTC(), Headers: jsonl.Headers(m.Headers), RawBase64: row.Raw,
 		}
-		if _, err := w.Write(escapeControls(line.Bytes())); err != nil {
-			return err
+		line.Key, line.KeyBase64 = jsonl.Split(m.Key)
+		line.Body, line.BodyBase64 = jsonl.Split(m.Body)
+		if err := jsonl.Write(w, line); err != nil {
+			return fmt.Errorf("row %d: %w", row.Seq, err)
 		}
 	}
 	return nil

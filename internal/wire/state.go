@@ -41,6 +41,13 @@ type State struct {
 	Host    string `json:"host,omitempty"`
 	TraceID string `json:"trace_id,omitempty"`
 
+	// Writer is what gave up on the message, if that was not Ferry.
+	Writer string `json:"writer,omitempty"`
+
+	// Edition is set by an import, and sorts after that of any earlier one. Two
+	// letters with one ID are copies only if they share it.
+	Edition string `json:"edition,omitempty"`
+
 	// Settled is set in the dedupe row alone, once the dead message's ack is safe.
 	Settled bool `json:"settled,omitempty"`
 }
@@ -56,11 +63,13 @@ type Failure struct {
 // A Reason is why a message is dead.
 type Reason string
 
-// The reasons that this version writes.
+// The reasons that this version knows. The last two need another [State.Writer].
 const (
 	Exhausted Reason = "exhausted"
 	Permanent Reason = "permanent"
 	Crashed   Reason = "crashed"
+	Rejected  Reason = "rejected"
+	Expired   Reason = "expired"
 )
 
 const (
@@ -108,7 +117,7 @@ func (s *State) Last() Failure {
 func (s *State) Encode(limit int) []byte {
 	c := *s
 	c.Version = stateVersion
-	for _, name := range []*string{&c.ID, &c.Origin.Topic, &c.Origin.ID, &c.Host, &c.TraceID, (*string)(&c.Reason)} {
+	for _, name := range []*string{&c.ID, &c.Origin.Topic, &c.Origin.ID, &c.Host, &c.TraceID, &c.Writer, &c.Edition, (*string)(&c.Reason)} {
 		*name = Cut(*name, maxName)
 	}
 	// A time that JSON cannot hold came from a foreign clock, and is dropped.

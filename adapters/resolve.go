@@ -1,0 +1,29 @@
+package adapters
+
+import "context"
+
+// A Resolver is a [Browser] whose dead letters can be taken off the list.
+type Resolver interface {
+	// VisitDeadLetters calls visit with each page of the letters that the
+	// subscription's group held when the call began, until visit fails. With from
+	// set, it reads that topic or queue instead, by the broker's name: one that
+	// something other than Ferry fills. It creates nothing.
+	//
+	// Memory is bounded by the page, and the time is in proportion to the letters.
+	// A visit may take minutes. Every letter that is not resolved stays, and is
+	// hidden from no later call, even if the process dies. If the broker cannot
+	// show them all, the error wraps [ErrPartial].
+	VisitDeadLetters(ctx context.Context, subscription, from string, visit func(Page) error) error
+}
+
+// A Page is some dead letters, as [Browser.DeadLetters] would yield them. It is
+// valid until its visit returns, but the messages' bytes are the caller's to keep.
+type Page struct {
+	Letters []Delivery
+
+	// Resolve takes the letters at those indexes off the list for good, each at
+	// most once. It may commit as late as the end of VisitDeadLetters, which then
+	// fails if they may stay; that holds after ctx has ended too. It works while
+	// its own ctx lasts, whether or not that of the visit has ended.
+	Resolve func(ctx context.Context, indexes []int) error
+}

@@ -1,0 +1,162 @@
+package deadletter
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+// A Letter is a dead message and its failure context. Text that did not fit
+// ends in "…[cut]".
+type Letter struct {
+	// ID names the letter. A message that dies twice has two.
+	ID string
+
+	// Message is the original, as its handler saw it.
+	Message message.Message
+
+	// Group is the broker's name for the group that gave up.
+	Group string
+
+	Reason Reason
+
+	// Error and ErrorType are the last failure's. Stack is set after a panic.
+	Error, ErrorType, Stack string
+
+	// Attempts is how many were spent. History has the first and the latest of
+	// them, ten at most.
+	Attempts int
+	History  []Failure
+
+	FirstFailure, LastFailure time.Time
+
+	// IdempotencyKey is empty if the message had none.
+	IdempotencyKey string
+
+	// Host is where the last attempt ran.
+	Host string
+
+	// TraceID is from the message's traceparent header.
+	TraceID string
+
+	// Replays is how often the message had been sent back before.
+	Replays int
+
+	// Writer is empty for a letter of Ferry's. Otherwise it is what gave up on the
+	// message: rabbitmq, sqs, spring-kafka or kafka-connect.
+	Writer string
+
+	topic   string // the broker's name
+	edition string // see wire.State
+	named   bool   // the ID came with the letter, so its copies share it
+}
+
+// A Failure is one failed attempt.
+type Failure struct {
+	Attempt     int
+	Time        time.Time
+	Error, Type string
+}
+
+// A Reason is why a message is dead. Later versions may add more.
+type Reason string
+
+// The values of [Reason].
+const (
+	Exhausted = Reason(wire.Exhausted) // every attempt failed
+	Permanent = Reason(wire.Permanent) // no retry could have helped
+	Crashed   = Reason(wire.Crashed)   // it killed the process
+
+	// These come from another [Letter.Writer], as Exhausted may.
+	Rejected = Reason(wire.Rejected) // its consumer gave up, or its queue was full
+	Expired  = Reason(wire.Expired)  // it waited too long
+
+	// Unknown is a letter without context: it had no room for any, or what put it
+	// there left none.
+	Unknown Reason = "unknown"
+)
+
+func (l *Letter) died() time.Time {
+	if l.LastFailure.IsZero() {
+		return l.Message.Time
+	}
+	return l.LastFailure
+}
+
+// An identity is the same for the copies of one letter, in little memory.
+type identity [16]byte
+
+func identify(id, edition string) identity {
+	sum := sha256.Sum256([]byte(id + "\x00" + edition))
+	return identity(sum[:16])
+}
+
+// identity is unknown for a letter whose ID is made from its content. Two of
+// those may be alike and still be two events.
+func (l *Letter) identity() (id identity, known bool) { return identify(l.ID, l.edition), l.named }
+
+func (q *Queue) read(d *adapters.Delivery) Letter {
+	l := Letter{Message: d.Message, Group: q.sub.Group, Reason: Unknown}
+	state := wire.ParseState(d.State)
+	if l.named = state != nil && state.Reason != "" && state.ID != ""; l.named {
+		l.ID = state.ID
+	} else {
+		// Its own place and content are all that can name it. A retry copy that
+		// the broker itself gave up on still has its history.
+		l.ID = uuid.NewSHA1(uuid.Nil, fmt.Append(slices.Clip(d.Message.Body), d.Message.Origin, d.Message.ID)).String()
+	}
+	if state == nil || state.Writer != "" && !l.named {
+		l.Message.ID = cmp.Or(l.Message.ID, d.ForeignID)
+	}
+	if state != nil {
+		l.adopt(state)
+	}
+	if l.topic == "" && len(q.sub.Topics) == 1 {
+		l.topic = q.cfg.Topic(q.sub.Topics[0]).Name
+	}
+	l.Message.Topic = route.Logical(q.cfg, q.sub, l.topic)
+	return l
+}
+
+func (l *Letter) adopt(state *wire.State) {
+	l.Reason, l.Group = cmp.Or(Reason(state.Reason), Unknown), cmp.Or(state.Group, l.Group)
+	l.topic, l.edition, l.Writer = state.Topic, state.Edition, state.Writer
+	l.Message.Origin, l.Message.Attempt = state.Origin, state.Attempts
+	l.Attempts, l.Replays = state.Attempts, state.Replays
+	l.IdempotencyKey, l.Host, l.TraceID = state.Key, state.Host, state.TraceID
+	last := state.Last()
+	l.Error, l.ErrorType, l.LastFailure, l.Stack = last.Error, last.Type, last.Time, state.Stack
+	for _, f := range state.History {
+		l.History = append(l.History, Failure(f))
+	}
+	if len(state.History) > 0 {
+		l.FirstFailure = state.History[0].Time
+	}
+}
+
+// fresh returns the state with which l is replayed. Its id is new, or the dedupe
+// row would take the replay for the run of failures that it remembers.
+func (q *Queue) fresh(l *Letter) *wire.State {
+	return &wire.State{
+		ID:    newID(),
+		Group: q.sub.Group, Topic: l.topic, Origin: l.Message.Origin, Time: l.Message.Time,
+		Key: l.IdempotencyKey, Replays: l.Replays + 1,
+	}
+}
+
+func newID() string { return uuid.Must(uuid.NewV7()).String() } // crypto/rand does not fail
+
+func (q *Queue) outgoing(l *Letter, to adapters.Route, state *wire.State) adapters.Outgoing {
+	out := adapters.Outgoing{Message: l.Message, Route: to, Subscription: q.name, State: state.Encode(wire.MaxState)}
+	out.Message.Attempt, out.Message.Origin = 0, message.Origin{}
+	return out
+}

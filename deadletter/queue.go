@@ -1,0 +1,136 @@
+// Package deadletter works with the messages that a group gave up on: it lists
+// and summarises them with the record of why, and replays, discards or repairs
+// them.
+package deadletter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/route"
+)
+
+// ErrPartial ends work on letters that the broker could not show in full.
+var ErrPartial = adapters.ErrPartial
+
+// A Queue is one group's dead letters. Each of its methods takes the letters that
+// were there when the call began. It is safe for concurrent use.
+type Queue struct {
+	cfg    config.Config
+	name   string
+	sub    config.Subscription
+	broker adapters.Broker
+	from   string
+}
+
+// NewQueue returns a subscription's dead letters. It does no I/O.
+func NewQueue(cfg config.Config, broker adapters.Broker, subscription string) (*Queue, error) {
+	cfg, err := cfg.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	sub, err := route.Subscription(cfg, subscription)
+	if err != nil {
+		return nil, err
+	}
+	return &Queue{cfg: cfg, name: subscription, sub: sub, broker: broker}, nil
+}
+
+// From returns the letters in a topic or queue that something other than Ferry
+// fills, by the broker's name for it. They are replayed to q's group.
+func (q *Queue) From(name string) *Queue {
+	other := *q
+	other.from = name
+	return &other
+}
+
+// List is [Queue.List] for all of a subscription's letters.
+func List(ctx context.Context, cfg config.Config, broker adapters.Broker, subscription string) iter.Seq2[Letter, error] {
+	q, err := NewQueue(cfg, broker, subscription)
+	if err != nil {
+		return func(yield func(Letter, error) bool) { yield(Letter{}, err) }
+	}
+	return q.List(ctx, Filter{})
+}
+
+var errStopped = errors.New("the caller stopped")
+
+// List yields the letters that f matches, and consumes nothing. A letter that a
+// crash caused to be written twice comes once. An error is the last thing yielded.
+func (q *Queue) List(ctx context.Context, f Filter) iter.Seq2[Letter, error] {
+	return func(yield func(Letter, error) bool) {
+		err := q.each(ctx, f, nil, func(l *Letter) error {
+			if !yield(*l, nil) {
+				return errStopped
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(Letter{}, err)
+		}
+	}
+}
+
+// each calls found for every letter that f matches, after read for every letter.
+func (q *Queue) each(ctx context.Context, f Filter, read func(), found func(*Letter) error) error {
+	matches, seen := f.compile(), map[identity]bool{}
+	return q.browse(ctx, func(d *adapters.Delivery) error {
+		l := q.read(d)
+		if id, known := l.identity(); known {
+			if seen[id] {
+				return nil
+			}
+			seen[id] = true
+		}
+		if read != nil {
+			read()
+		}
+		if !matches(&l) {
+			return nil
+		}
+		return found(&l)
+	})
+}
+
+func (q *Queue) browse(ctx context.Context, f func(*adapters.Delivery) error) error {
+	if q.from != "" {
+		return q.visit(ctx, func(p adapters.Page) (err error) {
+			for i := 0; i < len(p.Letters) && err == nil; i++ {
+				err = f(&p.Letters[i])
+			}
+			return err
+		})
+	}
+	browser, ok := q.broker.(adapters.Browser)
+	if !ok {
+		return errors.New("this broker cannot list dead letters")
+	}
+	for d, err := range browser.DeadLetters(ctx, q.name) {
+		if err == nil {
+			err = f(&d)
+		}
+		if err != nil {
+			return q.wrap(err)
+		}
+	}
+	return nil
+}
+
+func (q *Queue) visit(ctx context.Context, f func(adapters.Page) error) error {
+	resolver, ok := q.broker.(adapters.Resolver)
+	if !ok {
+		return errors.New("this broker can only list its own dead letters")
+	}
+	return q.wrap(resolver.VisitDeadLetters(ctx, q.name, q.from, f))
+}
+
+func (q *Queue) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("dead letters of %s: %w", q.name, err)
+}

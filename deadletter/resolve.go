@@ -1,0 +1,226 @@
+package deadletter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+const (
+	maxChunk = 500
+
+	// chunkTimeout is for one chunk's sends, and again for resolving it. Both go on
+	// after the caller's context ends, so that an interruption repeats no letter.
+	chunkTimeout = 30 * time.Second
+)
+
+// Options steer work on many letters.
+type Options struct {
+	// DryRun only counts.
+	DryRun bool
+
+	// Rate is the most letters a second that a replay sends. Zero is no limit.
+	Rate float64
+
+	// Progress is called often with the counts so far.
+	Progress func(Result)
+}
+
+// A Result counts letters. After an error it holds what had been done by then.
+type Result struct {
+	Read    int
+	Matched int // by the filter
+	Done    int // replayed, discarded or imported
+}
+
+type tally struct {
+	Result
+	report func(Result)
+}
+
+func (t *tally) read() {
+	t.Read++
+	t.tell()
+}
+
+func (t *tally) tell() {
+	if t.report != nil {
+		t.report(t.Result)
+	}
+}
+
+// Replay sends the letters that f matches back to their own group, and takes each
+// off the list once the broker has confirmed it. Each keeps its idempotency key,
+// and gets all its attempts again. One that dies again is left for the next call.
+//
+// If the process dies, nothing is lost, and the next call sends some again.
+func (q *Queue) Replay(ctx context.Context, f Filter, opts Options) (Result, error) {
+	if !(opts.Rate >= 0) { // NaN too
+		return Result{}, errors.New("the rate must be above zero, or zero for no limit")
+	}
+	p := &pass{queue: q, replay: true, chunk: maxChunk, limit: rate.NewLimiter(rate.Inf, maxChunk)}
+	if opts.Rate > 0 {
+		p.chunk = int(math.Ceil(min(opts.Rate/20, maxChunk)))
+		p.limit = rate.NewLimiter(rate.Limit(opts.Rate), p.chunk)
+	}
+	return p.run(ctx, f, opts)
+}
+
+// Discard takes the letters that f matches off the list for good.
+func (q *Queue) Discard(ctx context.Context, f Filter, opts Options) (Result, error) {
+	p := &pass{queue: q, chunk: maxChunk}
+	return p.run(ctx, f, opts)
+}
+
+// A pass is one replay or discard.
+type pass struct {
+	queue  *Queue
+	replay bool
+	chunk  int
+	limit  *rate.Limiter
+
+	tally
+	fates map[identity]fate
+
+	refused      int
+	firstRefusal error
+}
+
+// A fate is what a pass has made of a letter, and so of its other copies.
+type fate uint8
+
+const (
+	unseen fate = iota
+	left
+	resolved
+)
+
+// A pick is a letter to resolve, at its place in a page.
+type pick struct {
+	Letter
+	index int
+}
+
+func (p *pass) run(ctx context.Context, f Filter, opts Options) (Result, error) {
+	if f.IsEmpty() && !f.All {
+		return Result{}, errors.New("the filter is empty: set a field, or All for every letter")
+	}
+	p.report, p.fates = opts.Progress, map[identity]fate{}
+	if opts.DryRun {
+		err := p.queue.each(ctx, f, p.read, func(*Letter) error { p.Matched++; return nil })
+		return p.Result, err
+	}
+	matches := f.compile()
+	err := p.queue.visit(ctx, func(page adapters.Page) error { return p.page(ctx, page, matches) })
+	if p.refused > 0 {
+		err = errors.Join(err, fmt.Errorf("the broker will not take %d of the letters, which stay; export, repair and import them: %w", p.refused, p.firstRefusal))
+	}
+	return p.Result, err
+}
+
+func (p *pass) page(ctx context.Context, page adapters.Page, matches func(*Letter) bool) error {
+	var picks []pick
+	twins := map[int]identity{}
+	for i := range page.Letters {
+		l := p.queue.read(&page.Letters[i])
+		if id, known := l.identity(); known {
+			if p.fates[id] != unseen {
+				twins[i] = id
+				continue
+			}
+			p.fates[id] = left
+		}
+		if p.read(); matches(&l) {
+			p.Matched++
+			picks = append(picks, pick{l, i})
+		}
+	}
+	for chunk := range slices.Chunk(picks, p.chunk) {
+		if err := p.settle(ctx, page, chunk); err != nil {
+			return err
+		}
+	}
+	var spare []int
+	for i, id := range twins {
+		if p.fates[id] == resolved {
+			spare = append(spare, i)
+		}
+	}
+	slices.Sort(spare)
+	return resolve(ctx, page, spare)
+}
+
+func (p *pass) settle(ctx context.Context, page adapters.Page, chunk []pick) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if p.replay {
+		if err := p.limit.WaitN(ctx, len(chunk)); err != nil {
+			return err
+		}
+		chunk, err = p.send(ctx, chunk)
+	}
+	indexes := make([]int, len(chunk))
+	for i, l := range chunk {
+		indexes[i] = l.index
+		if id, known := l.identity(); known {
+			p.fates[id] = resolved
+		}
+	}
+	resolveErr := resolve(ctx, page, indexes)
+	if p.replay || resolveErr == nil {
+		p.Done += len(chunk)
+		p.tell()
+	}
+	return errors.Join(err, resolveErr)
+}
+
+// send returns those of chunk that the broker confirmed. It fails if the pass
+// had better stop.
+func (p *pass) send(ctx context.Context, chunk []pick) (sent []pick, err error) {
+	batch := make([]adapters.Outgoing, len(chunk))
+	for i := range chunk {
+		state := p.queue.fresh(&chunk[i].Letter)
+		p.fates[identify(state.ID, "")] = left // should it die again within this pass
+		batch[i] = p.queue.outgoing(&chunk[i].Letter, adapters.ToGroup, state)
+	}
+	p.queue.send(ctx, batch)
+	for i, out := range batch {
+		switch {
+		case out.Err == nil:
+			sent = append(sent, chunk[i])
+		case errors.Is(out.Err, adapters.ErrTooLarge) || errors.Is(out.Err, adapters.ErrInvalid):
+			p.refused++
+			p.firstRefusal = cmp.Or(p.firstRefusal, fmt.Errorf("letter %s: %w", chunk[i].ID, out.Err))
+		default:
+			err = cmp.Or(err, fmt.Errorf("letter %s was not replayed, and stays with those after it: %w", chunk[i].ID, out.Err))
+		}
+	}
+	return sent, err
+}
+
+func (q *Queue) send(ctx context.Context, batch []adapters.Outgoing) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), chunkTimeout)
+	defer cancel()
+	q.broker.Send(ctx, batch)
+}
+
+func resolve(ctx context.Context, page adapters.Page, indexes []int) error {
+	if len(indexes) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), chunkTimeout)
+	defer cancel()
+	if err := page.Resolve(ctx, indexes); err != nil {
+		return fmt.Errorf("%d letters may still be listed: %w", len(indexes), err)
+	}
+	return nil
+}
