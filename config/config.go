@@ -16,8 +16,9 @@ type Config struct {
 	Outbox      Outbox      `yaml:"outbox"`
 	Tables      Tables      `yaml:"tables"`
 
-	// Policy is reserved for the path of a platform team's policy file. No
-	// policy is enforced yet, so naming one is refused.
+	// Policy is the path of a platform team's policy file. In a config file, a
+	// relative one starts at that file's folder. The file that FERRY_POLICY names
+	// wins. Once a config is loaded or resolved, emptying this drops no policy.
 	Policy string `yaml:"policy"`
 
 	// Topology says whether Ferry makes what is missing. Default: create.
@@ -35,8 +36,10 @@ type Config struct {
 	RabbitMQ RabbitMQ `yaml:"rabbitmq"`
 	SQS      SQS      `yaml:"sqs"`
 
-	source    *source
-	topicless bool // from ForGroup, with no topics
+	source       *source
+	topicless    bool // from ForGroup, with no topics
+	policy       *policy
+	policyPinned bool // a check chose it, and no other replaces it
 }
 
 // Topology says who makes topics, queues, bindings and tables.

@@ -15,6 +15,9 @@ type decoder struct {
 	lines    map[string]int
 	failed   map[string]bool // the settings that could not be read
 	problems []*Problem
+
+	isPolicy bool
+	unknown  []*Problem // a policy's unknown keys, which are not among its problems
 }
 
 // A place is where a value stands.
@@ -136,7 +139,12 @@ func (d *decoder) unknownKey(e entry, block reflect.Type, at place) {
 		d.report(at.child(e), "unknown key: write a setting as key: value, and join the words of a key with _")
 		return
 	}
-	meant, advice := adviseKey(e.key, block)
+	if d.isPolicy {
+		_, advice := adviseKey(e.key, block, policySettings())
+		d.unknown = append(d.unknown, &Problem{Line: e.line, Key: child(at.path, e.key), Text: "unknown key: " + advice})
+		return
+	}
+	meant, advice := adviseKey(e.key, block, allSettings())
 	if meant != "" {
 		d.failed[child(at.path, meant)] = true
 	} else if e.value.anchored {
@@ -181,6 +189,10 @@ func (d *decoder) decodeList(n *node, v reflect.Value, at place) {
 var mayBeEmpty = []string{"broker", "idempotency.store", "policy"}
 
 func (d *decoder) decodeScalar(text string, v reflect.Value, at place) {
+	if d.isPolicy && strings.Contains(text, "${") {
+		d.report(at, "a policy takes no variables, since each service could set its own: write the value")
+		return
+	}
 	origin := ""
 	if d.active(at) {
 		expanded, err := d.env.expand(text)

@@ -12,7 +12,14 @@ const day = 24 * time.Hour
 // Resolve returns a copy of c with every default filled in and every topic
 // that a subscription reads listed, or all the problems that c has. Resolving
 // twice changes nothing. The brokers' own blocks are left to their adapters.
+//
+// It reads the policy, if c does not have it yet, for its defaults and names. The
+// limits are judged apart, by [Config.Violations].
 func (c Config) Resolve() (Config, error) {
+	c, problems := c.withPolicy()
+	if len(problems) > 0 {
+		return Config{}, join("", problems)
+	}
 	c = c.withDefaults()
 	// What is validated is the result, so that it passes a second time too.
 	if err := join("", c.validate()); err != nil {
@@ -25,7 +32,13 @@ func (c Config) withDefaults() Config {
 	if strings.EqualFold(strings.TrimSpace(c.Idempotency.Store), noStore) {
 		c.Idempotency.Store = noStore
 	}
-	c.Topology = cmp.Or(c.Topology, TopologyCreate)
+	var given policyDefaults
+	if c.policy != nil {
+		given = c.policy.Defaults
+	}
+	c.Topology = cmp.Or(c.Topology, given.Topology, TopologyCreate)
+	c.Kafka.ReplicationFactor = cmp.Or(c.Kafka.ReplicationFactor, given.Kafka.ReplicationFactor)
+	c.Kafka.MinInsyncReplicas = cmp.Or(c.Kafka.MinInsyncReplicas, given.Kafka.MinInsyncReplicas)
 	c.Idempotency.Retention = cmp.Or(c.Idempotency.Retention, 7*day)
 	c.Idempotency.Lease = cmp.Or(c.Idempotency.Lease, 30*time.Second)
 
@@ -43,7 +56,8 @@ func (c Config) withDefaults() Config {
 			topics[topic] = c.Topic(topic)
 			ordered = ordered && topics[topic].Ordered
 		}
-		subscriptions[name] = s.withDefaults(name, ordered)
+		s.policy = c.policy
+		subscriptions[name] = given.fill(s, ordered).withDefaults(name, ordered)
 	}
 	c.Topics, c.Subscriptions = topics, subscriptions
 	return c
@@ -88,7 +102,7 @@ func (r Retry) withDefaults() Retry {
 	switch {
 	case len(r.Delays) > 0:
 		r.Delays = slices.Clone(r.Delays)
-	case r.Initial == 0 && r.Multiplier == 0 && r.Max == 0:
+	case !r.isSeries():
 		r.Delays = []time.Duration{time.Second, 10 * time.Second, time.Minute, 10 * time.Minute}
 	default:
 		r.Initial = cmp.Or(r.Initial, time.Second)

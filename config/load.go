@@ -17,7 +17,8 @@ const maxFile = 1 << 20
 // Load reads a YAML file, expands its ${VAR} references and validates it. It
 // returns the config as written, without the defaults that [Config.Resolve]
 // fills in, or else every [*Problem] in order of line, joined with
-// [errors.Join]. A file that cannot be read gives the error of package os.
+// [errors.Join]. A file that cannot be read gives the error of package os. It reads
+// the config's policy too, which must be valid.
 //
 // Variables are expanded only in the blocks of the broker that the file names,
 // so choose the broker with a variable rather than by setting Broker afterwards.
@@ -47,6 +48,9 @@ func parse(file string, data []byte, env environment) (Config, error) {
 	d := decoder{env: env, lines: c.source.lines, inUse: blockInUse(root, env), failed: map[string]bool{}}
 	d.decode(root, reflect.ValueOf(&c).Elem(), place{})
 	problems = append(problems, d.problems...)
+	c.source.policy = c.Policy
+	c, faults := c.withPolicy()
+	problems = append(problems, faults...)
 
 	for _, p := range c.withDefaults().validate() {
 		if !d.explains(p.Key) {
@@ -61,12 +65,14 @@ func parse(file string, data []byte, env environment) (Config, error) {
 
 // join returns nil if there are no problems.
 func join(file string, problems []*Problem) error {
+	for _, p := range problems {
+		p.File = cmp.Or(p.File, file)
+	}
 	slices.SortStableFunc(problems, func(a, b *Problem) int {
-		return cmp.Or(cmp.Compare(a.Line, b.Line), strings.Compare(a.Key, b.Key))
+		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), strings.Compare(a.Key, b.Key))
 	})
 	errs := make([]error, len(problems))
 	for i, p := range problems {
-		p.File = cmp.Or(p.File, file)
 		errs[i] = p
 	}
 	return errors.Join(errs...)

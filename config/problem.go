@@ -8,8 +8,9 @@ import (
 
 // source remembers where in a file each setting stood.
 type source struct {
-	file  string
-	lines map[string]int // by dotted path
+	file   string
+	lines  map[string]int // by dotted path
+	policy string         // the value of that key
 }
 
 // A Problem is one thing wrong with a config. Functions that check a config

@@ -41,6 +41,8 @@ type Subscription struct {
 	Kafka    KafkaSubscription    `yaml:"kafka"`
 	RabbitMQ RabbitMQSubscription `yaml:"rabbitmq"`
 	SQS      SQSSubscription      `yaml:"sqs"`
+
+	policy *policy // set by Resolve
 }
 
 // Start is where a group with no position begins to read a log.

@@ -44,6 +44,8 @@ type setting struct {
 
 var allSettings = sync.OnceValue(func() []setting { return settingsOf(reflect.TypeFor[Config](), "", nil) })
 
+var policySettings = sync.OnceValue(func() []setting { return settingsOf(reflect.TypeFor[policy](), "", nil) })
+
 func settingsOf(t reflect.Type, path string, around []reflect.Type) []setting {
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice:
@@ -66,10 +68,10 @@ func settingsOf(t reflect.Type, path string, around []reflect.Type) []setting {
 
 // adviseKey says what to do about a key that block lacks. It also returns the
 // key of that block that was probably meant, if there is one.
-func adviseKey(key string, block reflect.Type) (meant, advice string) {
+func adviseKey(key string, block reflect.Type, settings []setting) (meant, advice string) {
 	keys := keysOf(block)
 	meant = nearest(key, keys)
-	homes := homesOf(key, block)
+	homes := homesOf(key, block, settings)
 	switch {
 	case meant != "" && homes != "":
 		return meant, "did you mean " + meant + "? " + key + " belongs " + homes
@@ -79,11 +81,11 @@ func adviseKey(key string, block reflect.Type) (meant, advice string) {
 		return "", "it belongs " + homes
 	}
 	var everywhere []string
-	for _, s := range allSettings() {
+	for _, s := range settings {
 		everywhere = append(everywhere, s.key)
 	}
 	if other := nearest(key, everywhere); other != "" {
-		return "", "did you mean " + other + ", which belongs " + homesOf(other, block) + "?"
+		return "", "did you mean " + other + ", which belongs " + homesOf(other, block, settings) + "?"
 	}
 	if len(keys) == 0 {
 		return "", "this block takes no keys"
@@ -92,9 +94,9 @@ func adviseKey(key string, block reflect.Type) (meant, advice string) {
 }
 
 // homesOf names the blocks that have key: only those inside from, if any are.
-func homesOf(key string, from reflect.Type) string {
+func homesOf(key string, from reflect.Type, settings []setting) string {
 	var all, inside []string
-	for _, s := range allSettings() {
+	for _, s := range settings {
 		if s.key != key {
 			continue
 		}

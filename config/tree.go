@@ -11,6 +11,8 @@ import (
 // maxWeight bounds a config with its aliases written out, roughly in bytes.
 const maxWeight = 4 << 20
 
+const noSettings = "the file has no settings: begin with a line such as broker: memory://"
+
 type kind uint8
 
 const (
@@ -61,7 +63,7 @@ func readTree(data []byte) (*node, []*Problem) {
 		return nil, []*Problem{problem}
 	}
 	if body == nil {
-		return nil, []*Problem{{Text: "the file has no settings: begin with a line such as broker: memory://"}}
+		return nil, []*Problem{{Text: noSettings}}
 	}
 	b := treeBuilder{anchors: map[string]anchor{}}
 	root := b.build(body, "")

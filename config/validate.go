@@ -51,9 +51,6 @@ func (c Config) validate() []*Problem {
 	} else {
 		v.url("broker", c.Broker, brokerSchemes, brokerForms)
 	}
-	if c.Policy != "" {
-		v.report("policy", "this version of Ferry enforces no policy, and will not seem to: remove the key")
-	}
 	oneOf(v, "topology", c.Topology, TopologyCreate, TopologyVerify)
 	v.idempotency()
 	v.outbox()
@@ -187,12 +184,8 @@ func oneOf[T ~string](v *validator, key string, value T, choices ...T) {
 	if slices.Contains(choices, value) {
 		return
 	}
-	words := make([]string, len(choices))
-	for i, choice := range choices {
-		words[i] = string(choice)
-	}
-	text := "must be " + list(words, "or")
-	if meant := nearest(string(value), words); meant != "" {
+	text := "must be " + list(words(choices), "or")
+	if meant := nearest(string(value), words(choices)); meant != "" {
 		text += ": did you mean " + meant + "?"
 	}
 	v.report(key, "%s", text)

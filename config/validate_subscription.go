@@ -9,6 +9,8 @@ import (
 // maxDelay equals retry.MaxDelay, whose package imports this one.
 const maxDelay = 7 * day
 
+const maxAttempts = 1_000_000
+
 var jsonPointer = regexp.MustCompile(`^(/([^~/]|~[01])*)+$`)
 
 func (v *validator) subscription(key string, s Subscription) {
@@ -80,9 +82,9 @@ func (v *validator) typePattern(key, pattern string) {
 }
 
 func (v *validator) retry(key string, r Retry) {
-	v.number(key+".attempts", r.Attempts, 1, 1_000_000)
+	v.number(key+".attempts", r.Attempts, 1, maxAttempts)
 	if len(r.Delays) > 0 {
-		if r.Initial != 0 || r.Multiplier != 0 || r.Max != 0 {
+		if r.isSeries() {
 			v.report(key+".delays", "cannot be mixed with initial, multiplier or max: keep the list or the series")
 		}
 		for i, delay := range r.Delays {

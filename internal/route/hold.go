@@ -1,7 +1,6 @@
 package route
 
 import (
-	"math"
 	"math/bits"
 	"time"
 
@@ -9,16 +8,7 @@ import (
 )
 
 // Wait returns what a schedule waits after the given attempt, counted from 1.
-func Wait(r config.Retry, attempt int) time.Duration {
-	if len(r.Delays) > 0 {
-		return r.Delays[min(max(attempt, 1), len(r.Delays))-1]
-	}
-	// Compared as floats, since a long series overflows a Duration.
-	if grown := float64(r.Initial) * math.Pow(r.Multiplier, float64(attempt-1)); grown < float64(r.Max) {
-		return time.Duration(grown)
-	}
-	return r.Max
-}
+func Wait(r config.Retry, attempt int) time.Duration { return r.Wait(attempt) }
 
 // Hold returns how long a broker must let the subscription keep a message
 // unacked once it has started: one attempt, or under strict ordering the whole

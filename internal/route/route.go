@@ -4,6 +4,7 @@ package route
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/config"
@@ -11,9 +12,7 @@ import (
 
 // Steps returns the group's delay steps, shortest first. They do not depend on
 // its retry schedule, so a change of schedule strands nothing.
-func Steps(config.Subscription) []time.Duration {
-	return []time.Duration{time.Second, 10 * time.Second, time.Minute, 10 * time.Minute, time.Hour}
-}
+func Steps(s config.Subscription) []time.Duration { return s.Routes().Steps }
 
 // Fit returns the longest step that overshoots delay by no more than a
 // twentieth or a quarter second. Zero means that none does, and the message
@@ -31,18 +30,22 @@ func Fit(s config.Subscription, delay time.Duration) time.Duration {
 
 // Delay names the topic or queue in which the group's messages wait for step.
 func Delay(s config.Subscription, step time.Duration) string {
+	word := fmt.Sprintf("%ds", step/time.Second)
 	switch {
 	case step%time.Hour == 0:
-		return fmt.Sprintf("%s.retry.%dh", s.Group, step/time.Hour)
+		word = fmt.Sprintf("%dh", step/time.Hour)
 	case step%time.Minute == 0:
-		return fmt.Sprintf("%s.retry.%dm", s.Group, step/time.Minute)
-	default:
-		return fmt.Sprintf("%s.retry.%ds", s.Group, step/time.Second)
+		word = fmt.Sprintf("%dm", step/time.Minute)
 	}
+	return name(strings.Replace(s.Routes().Delay, "{step}", word, 1), s)
 }
 
 // Replay names the group's private way in, which delivers without delay.
-func Replay(s config.Subscription) string { return s.Group + ".replay" }
+func Replay(s config.Subscription) string { return name(s.Routes().Replay, s) }
 
 // DeadLetters names the group's dead-letter topic or queue.
-func DeadLetters(s config.Subscription) string { return s.Group + ".dlq" }
+func DeadLetters(s config.Subscription) string { return name(s.Routes().DeadLetters, s) }
+
+func name(template string, s config.Subscription) string {
+	return strings.Replace(template, "{group}", s.Group, 1)
+}

@@ -1,0 +1,220 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	maxSteps = 16
+	maxStep  = day
+
+	// A wait that is shorter than every step is spent in memory, unacked.
+	maxFirstStep = time.Minute
+)
+
+var (
+	templateText = regexp.MustCompile(`^[A-Za-z0-9._-]*$`)
+	anyStep      = `[0-9]+[smh]`
+)
+
+func (p *policy) validate() []*Problem {
+	v := &validator{cfg: Config{source: p.source}}
+	if p.Version != policyVersion {
+		v.report("version", "is required: begin a policy with version: %d", policyVersion)
+	}
+	optional(v, "enforce", p.Enforce, enforceRefuse, enforceWarn)
+	v.naming(Subscription{policy: p}.Routes())
+	v.steps(p.DelaySteps)
+	v.defaults(p.Defaults)
+	v.limits("limits", p.Limits)
+	for i, r := range p.Rules {
+		key := index("rules", i)
+		v.glob(key+".topic", r.Topic)
+		v.glob(key+".group", r.Group)
+		optional(v, key+".enforce", r.Enforce, enforceRefuse, enforceWarn)
+		v.limits(key+".limits", r.Limits)
+		_, limited := p.source.lines[key+".limits"]
+		if !limited && !slices.ContainsFunc(p.notices, func(n *Problem) bool { return parent(n.Key) == key }) {
+			v.report(key+".limits", "is required: a rule changes only the limits that it gives")
+		}
+	}
+	return v.problems
+}
+
+func optional[T ~string](v *validator, key string, value T, choices ...T) {
+	if value != "" {
+		oneOf(v, key, value, choices...)
+	}
+}
+
+func eachOneOf[T ~string](v *validator, key string, values []T, choices ...T) {
+	for i, value := range values {
+		oneOf(v, index(key, i), value, choices...)
+	}
+}
+
+func (v *validator) naming(r Routes) {
+	before := len(v.problems)
+	v.template("naming.delay", r.Delay, 1)
+	v.template("naming.replay", r.Replay, 0)
+	v.template("naming.dead_letters", r.DeadLetters, 0)
+	if len(v.problems) > before {
+		return
+	}
+	// Kafka takes . and _ for the same, and on SQS a dot becomes a dash.
+	fold := strings.NewReplacer(".", "-", "_", "-", "{group}", "@").Replace
+	delay := regexp.MustCompile("^" + strings.Replace(fold(r.Delay), "{step}", anyStep, 1) + "$")
+	const advice = "gives the same name as %s, or one that differs only in its dots, dashes and underscores: change one"
+	if delay.MatchString(fold(r.Replay)) {
+		v.report("naming.replay", advice, "naming.delay")
+	}
+	if delay.MatchString(fold(r.DeadLetters)) {
+		v.report("naming.dead_letters", advice, "naming.delay")
+	}
+	if fold(r.Replay) == fold(r.DeadLetters) {
+		v.report("naming.dead_letters", advice, "naming.replay")
+	}
+}
+
+func (v *validator) template(key, text string, steps int) {
+	rest := strings.NewReplacer("{group}", "", "{step}", "").Replace(text)
+	switch {
+	case strings.Count(text, "{group}") != 1:
+		v.report(key, "needs {group} once, or groups would share the name")
+	case strings.Count(text, "{step}") != steps && steps > 0:
+		v.report(key, "needs {step} once, or the steps would share the name")
+	case strings.Count(text, "{step}") != steps:
+		v.report(key, "cannot hold {step}, which is for naming.delay: remove it")
+	case !templateText.MatchString(rest) || len(rest) > 64:
+		v.report(key, "can hold only {group}, {step} and up to 64 letters, digits, dots, dashes and underscores")
+	case rest == "":
+		v.report(key, "needs a word of its own, as in {group}.dlq, or it could name a group's own queue")
+	}
+}
+
+func (v *validator) steps(steps []time.Duration) {
+	if len(steps) > maxSteps {
+		v.report("delay_steps", "has more than %d steps, and each is a topic or queue for every group: give fewer", maxSteps)
+	}
+	for i, step := range steps {
+		switch key := index("delay_steps", i); {
+		case !v.duration(key, step, time.Second, maxStep):
+		case step%time.Second != 0:
+			v.report(key, "must be a whole number of seconds")
+		case i == 0 && step > maxFirstStep:
+			v.report(key, "the first step must be %s or less, since shorter waits are spent in memory: add a shorter one", formatDuration(maxFirstStep))
+		case i > 0 && step <= steps[i-1]:
+			v.report(key, "must be longer than the step before it: list each step once, the shortest first")
+		}
+	}
+}
+
+// sample is a subscription that has chosen nothing.
+func (d policyDefaults) sample() Subscription {
+	return d.fill(Subscription{Topics: []string{"any"}, Retry: d.Retry}, false).withDefaults("any", false)
+}
+
+func (v *validator) defaults(d policyDefaults) {
+	optional(v, "defaults.topology", d.Topology, TopologyCreate, TopologyVerify)
+	k := d.Kafka
+	if k.ReplicationFactor != 0 {
+		v.number("defaults.kafka.replication_factor", k.ReplicationFactor, 1, math.MaxInt16)
+	}
+	if k.MinInsyncReplicas != 0 && v.number("defaults.kafka.min_insync_replicas", k.MinInsyncReplicas, 1, math.MaxInt16) &&
+		k.ReplicationFactor > 0 && k.MinInsyncReplicas > k.ReplicationFactor {
+		v.report("defaults.kafka.min_insync_replicas", "is more than the replication factor, so no publish could succeed: lower it")
+	}
+	v.cfg.Topics = map[string]Topic{"any": {Ordered: true}}
+	v.subscription("defaults", d.sample())
+}
+
+func (v *validator) glob(key, glob string) {
+	if glob == "" || !v.name(key, glob) {
+		return
+	}
+	if _, err := path.Match(glob, ""); err != nil || strings.ContainsAny(glob, "{}#,|^$") && !strings.Contains(glob, "[") {
+		v.report(key, "is not a glob: use * for any text, ? for one character and [ab] for one of some, and a rule of its own for each further name")
+	}
+}
+
+func (v *validator) limits(key string, l limits) {
+	number := func(key string, n *int, most int) {
+		if n != nil {
+			v.number(key, *n, 1, most)
+		}
+	}
+	duration := func(key string, d *time.Duration, most time.Duration) {
+		if d != nil {
+			v.duration(key, *d, 0, most)
+		}
+	}
+	number(key+".attempts.min", l.Attempts.Min, maxAttempts)
+	number(key+".attempts.max", l.Attempts.Max, maxAttempts)
+	duration(key+".delay.min", l.Delay.Min, maxDelay)
+	duration(key+".delay.max", l.Delay.Max, maxDelay)
+	duration(key+".retry_window.min", l.RetryWindow.Min, maxRetention)
+	duration(key+".dead_letter_retention.min", l.DeadLetterRetention.Min, maxRetention)
+	if most := l.DeadLetterRetention.Max; most != nil {
+		v.duration(key+".dead_letter_retention.max", *most, time.Minute, maxRetention)
+	}
+	number(key+".replication_factor.min", l.ReplicationFactor.Min, math.MaxInt16)
+	number(key+".min_insync_replicas.min", l.MinInsyncReplicas.Min, math.MaxInt16)
+	optional(v, key+".idempotency", l.Idempotency, needRequired, needOptional)
+	eachOneOf(v, key+".ordering", l.Ordering, OrderingNone, OrderingKey, OrderingStrict)
+	eachOneOf(v, key+".on_missing", l.OnMissing, OnMissingRun, OnMissingDeadLetter)
+	eachOneOf(v, key+".brokers", l.Brokers, brokerKinds...)
+	eachOneOf(v, key+".topology", l.Topology, TopologyCreate, TopologyVerify)
+}
+
+// contradictions finds the limits that no service could keep, in a policy whose
+// values are each valid.
+func (p *policy) contradictions() []*Problem {
+	var problems []*Problem
+	for i, l := range p.layers {
+		// A glob that matches another's text matches all that the other does.
+		s := (&policy{layers: p.layers[:i]}).stack([]string{l.Topic}, []string{l.Group})
+		s = append(s, l)
+		report := func(text string, bounds ...Limit) {
+			if own := slices.IndexFunc(bounds, func(b Limit) bool { return strings.HasPrefix(b.Key, l.key+".") }); own >= 0 {
+				problems = append(problems, p.problem(bounds[own].Key, text))
+			}
+		}
+		crossed(s, "attempts", func(l limits) span[int] { return l.Attempts }, report)
+		crossed(s, "delay", func(l limits) span[time.Duration] { return l.Delay }, report)
+		crossed(s, "dead_letter_retention", func(l limits) span[time.Duration] { return l.DeadLetterRetention }, report)
+
+		w, window, hasWindow := s.find("retry_window.min")
+		a, attempts, hasAttempts := s.find("attempts.max")
+		d, delay, hasDelay := s.find("delay.max")
+		if hasWindow && hasAttempts && hasDelay {
+			most := Retry{Attempts: *a.Attempts.Max, Delays: []time.Duration{*d.Delay.Max}}.window()
+			if most < *w.RetryWindow.Min {
+				report(fmt.Sprintf("%d attempts (line %d) that are %s apart (line %d) cannot fill a window of %s (line %d): loosen one of the three",
+					*a.Attempts.Max, attempts.Line, show(*d.Delay.Max), delay.Line, show(*w.RetryWindow.Min), window.Line), window, attempts, delay)
+			}
+		}
+	}
+	return problems
+}
+
+func crossed[T amount](s stack, key string, of func(limits) span[T], report func(string, ...Limit)) {
+	low, lowAt, hasLow := s.find(key + ".min")
+	high, highAt, hasHigh := s.find(key + ".max")
+	if hasLow && hasHigh && *of(low).Min > *of(high).Max {
+		report(fmt.Sprintf("the min of %s (line %d) is above the max of %s (line %d), so nothing is allowed: change one, or give both here",
+			show(*of(low).Min), lowAt.Line, show(*of(high).Max), highAt.Line), lowAt, highAt)
+	}
+}
+
+func show[T amount](value T) string {
+	if d, ok := any(value).(time.Duration); ok {
+		return formatDuration(d)
+	}
+	return fmt.Sprint(value)
+}

@@ -1,0 +1,75 @@
+package config
+
+import (
+	"math"
+	"math/bits"
+	"time"
+)
+
+func (r Retry) isSeries() bool { return r.Initial != 0 || r.Multiplier != 0 || r.Max != 0 }
+
+// Wait returns what a resolved schedule waits after the given attempt, counted from 1.
+func (r Retry) Wait(attempt int) time.Duration {
+	if len(r.Delays) > 0 {
+		return r.Delays[min(max(attempt, 1), len(r.Delays))-1]
+	}
+	// Compared as floats, since a long series overflows a Duration.
+	if grown := float64(r.Initial) * math.Pow(r.Multiplier, float64(attempt-1)); grown < float64(r.Max) {
+		return time.Duration(grown)
+	}
+	return r.Max
+}
+
+// window is the sum of the waits, or the longest Duration if that is less.
+func (r Retry) window() time.Duration {
+	var sum time.Duration
+	last := r.Wait(r.Attempts - 1)
+	for attempt := 1; attempt < r.Attempts; attempt++ {
+		wait, times := r.Wait(attempt), 1
+		if wait == last && attempt >= len(r.Delays) { // the rest are the same
+			times, attempt = r.Attempts-attempt, r.Attempts
+		}
+		if wait > (math.MaxInt64-sum)/time.Duration(times) {
+			return math.MaxInt64
+		}
+		sum += wait * time.Duration(times)
+	}
+	return sum
+}
+
+// DelayLimiter returns a function that brings a wait, asked for after the given
+// attempt, within the limits that the policy refuses to have broken. Under a
+// least retry window, no wait is shorter than the schedule's scaled down to that
+// window. The config must be resolved.
+func (c Config) DelayLimiter(subscription string) func(attempt int, asked time.Duration) time.Duration {
+	var shortest, window, planned time.Duration
+	longest := maxDelay
+	for _, s := range c.stacks(subscription) {
+		if l, at, ok := s.find("delay.min"); ok && !at.Warn {
+			shortest = max(shortest, *l.Delay.Min)
+		}
+		if l, at, ok := s.find("delay.max"); ok && !at.Warn {
+			longest = min(longest, *l.Delay.Max)
+		}
+		if l, at, ok := s.find("retry_window.min"); ok && !at.Warn {
+			window = max(window, *l.RetryWindow.Min)
+		}
+	}
+	schedule := c.Subscriptions[subscription].Retry
+	if window > 0 {
+		planned = schedule.window()
+	}
+	return func(attempt int, asked time.Duration) time.Duration {
+		if planned > 0 {
+			asked = max(asked, scale(schedule.Wait(attempt), min(window, planned), planned))
+		}
+		return min(max(asked, shortest), longest)
+	}
+}
+
+// scale returns d times part over whole, rounded up. The part is at most the whole.
+func scale(d, part, whole time.Duration) time.Duration {
+	hi, lo := bits.Mul64(uint64(d), uint64(part))
+	quotient, rest := bits.Div64(hi, lo, uint64(whole))
+	return time.Duration(quotient + min(rest, 1))
+}
