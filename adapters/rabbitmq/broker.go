@@ -10,8 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -80,14 +78,7 @@ func (b *Broker) Check() error { return b.problems }
 
 // Provision implements [adapters.Provisioner].
 func (b *Broker) Provision(ctx context.Context) error {
-	var all topology
-	for _, name := range slices.Sorted(maps.Keys(b.cfg.Topics)) {
-		all.exchanges = append(all.exchanges, exchangeOf(b.cfg.Topics[name]))
-	}
-	for _, name := range slices.Sorted(maps.Keys(b.cfg.Subscriptions)) {
-		all.queues = append(all.queues, groupTopology(b.cfg, b.cfg.Subscriptions[name]).queues...)
-	}
-	if err := b.ensureApart(ctx, all); err != nil {
+	if err := b.ensureApart(ctx, wholeTopology(b.cfg)); err != nil {
 		return err
 	}
 	b.provisioned.Store(true)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -39,12 +40,31 @@ type exchange struct {
 
 type queue struct {
 	name     string
+	purpose  string
 	existing bool
 	args     amqp.Table
 	bindings []binding
 }
 
 type binding struct{ exchange, key string }
+
+func (x exchange) look(ch *amqp.Channel) error {
+	return ch.ExchangeDeclarePassive(x.name, amqp.ExchangeTopic, true, false, false, false, nil)
+}
+
+func (x exchange) declare(ch *amqp.Channel) error {
+	return ch.ExchangeDeclare(x.name, amqp.ExchangeTopic, true, false, false, false, nil)
+}
+
+func (q queue) look(ch *amqp.Channel) error {
+	_, err := ch.QueueDeclarePassive(q.name, true, false, false, false, nil)
+	return err
+}
+
+func (q queue) declare(ch *amqp.Channel) error {
+	_, err := ch.QueueDeclare(q.name, true, false, false, false, q.args)
+	return err
+}
 
 func exchangeOf(t config.Topic) exchange {
 	return exchange{name: cmp.Or(t.RabbitMQ.Exchange, t.Name), existing: t.RabbitMQ.Exchange != ""}
@@ -65,9 +85,9 @@ func quorum(deadLetters string) amqp.Table {
 
 func mainQueue(cfg config.Config, s config.Subscription) queue {
 	if s.RabbitMQ.Queue != "" {
-		return queue{name: s.RabbitMQ.Queue, existing: true}
+		return queue{name: s.RabbitMQ.Queue, purpose: "messages", existing: true}
 	}
-	q := queue{name: s.Group, args: quorum(route.DeadLetters(s))}
+	q := queue{name: s.Group, purpose: "messages", args: quorum(route.DeadLetters(s))}
 	if s.Ordering == config.OrderingStrict {
 		q.args[singleActive] = true
 	}
@@ -84,17 +104,17 @@ func mainQueue(cfg config.Config, s config.Subscription) queue {
 }
 
 func replayQueue(s config.Subscription) queue {
-	return queue{name: route.Replay(s), args: quorum(route.DeadLetters(s))}
+	return queue{name: route.Replay(s), purpose: "replays", args: quorum(route.DeadLetters(s))}
 }
 
 func delayQueue(s config.Subscription, step time.Duration) queue {
-	q := queue{name: route.Delay(s, step), args: quorum(route.Replay(s))}
+	q := queue{name: route.Delay(s, step), purpose: "delay", args: quorum(route.Replay(s))}
 	q.args["x-message-ttl"] = step.Milliseconds()
 	return q
 }
 
 func deadLetterQueue(s config.Subscription) queue {
-	return queue{name: route.DeadLetters(s), args: amqp.Table{
+	return queue{name: route.DeadLetters(s), purpose: "dead letters", args: amqp.Table{
 		"x-queue-type":     "quorum",
 		"x-delivery-limit": noDeliveryLimit,
 		"x-overflow":       "reject-publish",
@@ -111,6 +131,18 @@ func groupTopology(cfg config.Config, s config.Subscription) topology {
 		t.exchanges = append(t.exchanges, exchangeOf(cfg.Topic(topic)))
 	}
 	return t
+}
+
+// wholeTopology is all that a config needs.
+func wholeTopology(cfg config.Config) topology {
+	var all topology
+	for _, name := range slices.Sorted(maps.Keys(cfg.Topics)) {
+		all.exchanges = append(all.exchanges, exchangeOf(cfg.Topics[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
+		all.queues = append(all.queues, groupTopology(cfg, cfg.Subscriptions[name]).queues...)
+	}
+	return all
 }
 
 // readers returns the subscriptions to a topic whose queues are Ferry's own.
@@ -138,6 +170,11 @@ func (b *Broker) ensureApart(ctx context.Context, t topology) error {
 // ensure makes or verifies t, and reports all that is missing or different.
 func (b *Broker) ensure(ctx context.Context, c *conn, t topology) error {
 	d := declarer{broker: b, conn: c, verify: b.cfg.Topology == config.TopologyVerify}
+	return d.ensure(ctx, t)
+}
+
+func (d *declarer) ensure(ctx context.Context, t topology) error {
+	b, c := d.broker, d.conn
 	var problems []error
 	note := func(err error) {
 		if err != nil && !d.cutOff {
@@ -212,25 +249,11 @@ func (d *declarer) exchange(ctx context.Context, x exchange) error {
 	if x.existing {
 		d.broker.unchecked(fmt.Sprintf("that the existing exchange %q is durable and routes by topic", x.name))
 	}
-	return d.settle(ctx, fmt.Sprintf("exchange %q", x.name), x.existing,
-		func(ch *amqp.Channel) error {
-			return ch.ExchangeDeclarePassive(x.name, amqp.ExchangeTopic, true, false, false, false, nil)
-		},
-		func(ch *amqp.Channel) error {
-			return ch.ExchangeDeclare(x.name, amqp.ExchangeTopic, true, false, false, false, nil)
-		})
+	return d.settle(ctx, fmt.Sprintf("exchange %q", x.name), x.existing, x.look, x.declare)
 }
 
 func (d *declarer) queue(ctx context.Context, q queue) error {
-	err := d.settle(ctx, fmt.Sprintf("queue %q", q.name), q.existing,
-		func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclarePassive(q.name, true, false, false, false, nil)
-			return err
-		},
-		func(ch *amqp.Channel) error {
-			_, err := ch.QueueDeclare(q.name, true, false, false, false, q.args)
-			return err
-		})
+	err := d.settle(ctx, fmt.Sprintf("queue %q", q.name), q.existing, q.look, q.declare)
 	switch {
 	case err != nil:
 		return err

@@ -57,11 +57,7 @@ func (b *Broker) topicARN(ctx context.Context, p *place) (string, error) {
 	}
 	absent := b.missing(p)
 	if b.mayChange(p) {
-		settings := map[string]string{sizeSetting: strconv.Itoa(maxMessage)}
-		if p.fifo() {
-			settings["FifoTopic"], settings["FifoThroughputScope"] = "true", "MessageGroup"
-		}
-		out, err := call(ctx, b.timing.call, b.api.sns.CreateTopic, &sns.CreateTopicInput{Name: &p.name, Attributes: settings})
+		out, err := call(ctx, b.timing.call, b.api.sns.CreateTopic, &sns.CreateTopicInput{Name: &p.name, Attributes: p.settings()})
 		if err == nil {
 			return aws.ToString(out.TopicArn), nil
 		}
@@ -119,7 +115,7 @@ func (b *Broker) link(ctx context.Context, p *place, queue, topic *location) err
 
 func (b *Broker) admitTopic(ctx context.Context, p *place, queue, topic *location) error {
 	switch {
-	case strings.Contains(queue.policy, `"`+topic.address+`"`):
+	case queue.admits(topic):
 	case b.mayChange(p):
 		policy, err := allowTopic(queue.policy, p.name, topic.address)
 		if err != nil {
@@ -134,12 +130,28 @@ func (b *Broker) admitTopic(ctx context.Context, p *place, queue, topic *locatio
 	return nil
 }
 
+func (at *location) admits(topic *location) bool {
+	return strings.Contains(at.policy, `"`+topic.address+`"`)
+}
+
 func (b *Broker) verifySubscription(ctx context.Context, p *place, queue, topic *location) error {
+	switch subscribed, raw, err := b.findSubscription(ctx, queue, topic); {
+	case err != nil:
+		return err
+	case !subscribed:
+		return b.unsubscribed(p)
+	case !raw:
+		return b.enveloped(p)
+	}
+	return nil
+}
+
+func (b *Broker) findSubscription(ctx context.Context, queue, topic *location) (subscribed, raw bool, err error) {
 	pages := sns.NewListSubscriptionsByTopicPaginator(b.api.sns, &sns.ListSubscriptionsByTopicInput{TopicArn: &topic.address})
 	for pages.HasMorePages() {
 		page, err := call(ctx, b.timing.call, nextPage(pages.NextPage), struct{}{})
 		if err != nil {
-			return err
+			return false, false, err
 		}
 		for _, s := range page.Subscriptions {
 			// One that is pending or deleted has a word in place of its ARN.
@@ -147,14 +159,15 @@ func (b *Broker) verifySubscription(ctx context.Context, p *place, queue, topic 
 				continue
 			}
 			out, err := call(ctx, b.timing.call, b.api.sns.GetSubscriptionAttributes, &sns.GetSubscriptionAttributesInput{SubscriptionArn: s.SubscriptionArn})
-			if err == nil && !strings.EqualFold(out.Attributes[rawSetting], "true") {
-				err = b.cfg.Problem(p.key, fmt.Sprintf("%s gets envelopes from %s: turn on the subscription's %s, "+
-					"or name the queue in sqs.queue and set sqs.envelope to sns", p, p.topic, rawSetting))
-			}
-			return err
+			return true, err == nil && strings.EqualFold(out.Attributes[rawSetting], "true"), err
 		}
 	}
-	return b.unsubscribed(p)
+	return false, false, nil
+}
+
+func (b *Broker) enveloped(p *place) error {
+	return b.cfg.Problem(p.key, fmt.Sprintf("%s gets envelopes from %s: turn on the subscription's %s, "+
+		"or name the queue in sqs.queue and set sqs.envelope to sns", p, p.topic, rawSetting))
 }
 
 func (b *Broker) unsubscribed(p *place) error {

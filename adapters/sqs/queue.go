@@ -89,12 +89,24 @@ func (b *Broker) queueSettings(ctx context.Context, url string) (map[string]stri
 	return out.Attributes, nil
 }
 
-func (b *Broker) createQueue(ctx context.Context, p *place, topic *location) error {
-	settings := map[string]string{sizeSetting: strconv.Itoa(maxMessage), retentionSetting: secondsUp(p.retention)}
-	if p.fifo() {
+// settings are those that p is made with, apart from its policy.
+func (p *place) settings() map[string]string {
+	settings := map[string]string{sizeSetting: strconv.Itoa(maxMessage)}
+	if !p.sns {
+		settings[retentionSetting] = secondsUp(p.retention)
+	}
+	switch {
+	case p.fifo() && p.sns:
+		settings["FifoTopic"], settings["FifoThroughputScope"] = "true", "MessageGroup"
+	case p.fifo():
 		settings["FifoQueue"] = "true"
 		settings["DeduplicationScope"], settings["FifoThroughputLimit"] = "messageGroup", "perMessageGroupId"
 	}
+	return settings
+}
+
+func (b *Broker) createQueue(ctx context.Context, p *place, topic *location) error {
+	settings := p.settings()
 	if topic != nil {
 		// A policy that is set afterwards can take a minute to apply, and SNS
 		// drops what it may not deliver.
@@ -136,23 +148,42 @@ func (b *Broker) vet(ctx context.Context, g *group) error {
 		found[p] = at
 	}
 	var problems []error
-	largest := 0
-	for _, in := range g.inputs {
-		largest = max(largest, found[in.place].limit)
-	}
 	for _, p := range g.queues() {
-		at := found[p]
-		problems = append(problems, b.vetRedrive(g, p, at))
-		if (p == g.replay || p == g.dead) && at.limit < largest {
-			problems = append(problems, b.raise(ctx, p, at, p.key, sizeSetting, strconv.Itoa(largest)))
+		doubt, problem := b.vetRedrive(g, p, found[p])
+		if problems = append(problems, problem); doubt != "" {
+			b.unchecked(p, doubt)
+		}
+		for _, s := range g.shortfalls(p, found) {
+			problems = append(problems, b.raise(ctx, p, found[p], s.key, s.setting, s.want))
 		}
 	}
-	if at := found[g.dead]; at.retention == 0 {
-		b.unchecked(g.dead, "the server does not say how long it keeps dead letters")
-	} else if at.retention < g.dead.retention {
-		problems = append(problems, b.raise(ctx, g.dead, at, g.key("dead_letters.retention"), retentionSetting, secondsUp(g.dead.retention)))
+	if found[g.dead].retention == 0 {
+		b.unchecked(g.dead, unknownRetention)
 	}
 	return errors.Join(problems...)
+}
+
+const unknownRetention = "the server does not say how long it keeps dead letters"
+
+// A shortfall is a setting of a queue that is too low.
+type shortfall struct{ key, setting, have, want, why string }
+
+// shortfalls judges one of the group's queues by those that were found.
+func (g *group) shortfalls(p *place, found map[*place]*location) (short []shortfall) {
+	at, largest := found[p], 0
+	for _, in := range g.inputs {
+		if source := found[in.place]; source != nil {
+			largest = max(largest, source.limit)
+		}
+	}
+	if (p == g.replay || p == g.dead) && at.limit < largest {
+		short = append(short, shortfall{p.key, sizeSetting, strconv.Itoa(at.limit), strconv.Itoa(largest), "a copy of the largest message would not fit"})
+	}
+	if p == g.dead && at.retention != 0 && at.retention < p.retention {
+		short = append(short, shortfall{g.key("dead_letters.retention"), retentionSetting, secondsUp(at.retention), secondsUp(p.retention),
+			"dead letters would be gone before dead_letters.retention"})
+	}
+	return short
 }
 
 // raise mends a setting that is too low, or says how to.
@@ -170,15 +201,12 @@ func (b *Broker) raise(ctx context.Context, p *place, at *location, key, setting
 // vetOwner refuses a queue that is tagged as another group's. Tags cannot be
 // compared and set, so two groups that start together meet at Subscribe.
 func (b *Broker) vetOwner(ctx context.Context, g *group, p *place, at *location) error {
-	const doubt = "whether another group reads this queue: "
-	out, err := call(ctx, b.timing.call, b.api.sqs.ListQueueTags, &sqs.ListQueueTagsInput{QueueUrl: &at.address})
+	const doubt = ownerDoubt
+	owner, err := b.owner(ctx, at)
 	switch {
-	case err != nil:
-	case out.Tags[groupTag] == g.Group:
-	case out.Tags[groupTag] != "" && (p.topic != nil || p == g.replay || p == g.dead):
-		return b.cfg.Problem(g.key("group"), fmt.Sprintf("%s belongs to the group %q, whose name collides with this one's: rename one", p, out.Tags[groupTag]))
-	case out.Tags[groupTag] != "":
-		return b.cfg.Problem(g.key("topics"), secondGroup(p, out.Tags[groupTag])+"; if that group is gone, remove the queue's "+groupTag+" tag")
+	case err != nil, owner == g.Group:
+	case owner != "":
+		return b.taken(g, p, owner)
 	case b.mayChange(p):
 		_, err = call(ctx, b.timing.call, b.api.sqs.TagQueue, &sqs.TagQueueInput{QueueUrl: &at.address, Tags: p.tags()})
 	case p != g.replay && p != g.dead && p.topic == nil:
@@ -193,25 +221,42 @@ func (b *Broker) vetOwner(ctx context.Context, g *group, p *place, at *location)
 	return nil
 }
 
+const ownerDoubt = "whether another group reads this queue: "
+
+func (b *Broker) owner(ctx context.Context, at *location) (string, error) {
+	out, err := call(ctx, b.timing.call, b.api.sqs.ListQueueTags, &sqs.ListQueueTagsInput{QueueUrl: &at.address})
+	if err != nil {
+		return "", err
+	}
+	return out.Tags[groupTag], nil
+}
+
+func (b *Broker) taken(g *group, p *place, owner string) error {
+	if p.topic != nil || p == g.replay || p == g.dead {
+		return b.cfg.Problem(g.key("group"), fmt.Sprintf("%s belongs to the group %q, whose name collides with this one's: rename one", p, owner))
+	}
+	return b.cfg.Problem(g.key("topics"), secondGroup(p, owner)+"; if that group is gone, remove the queue's "+groupTag+" tag")
+}
+
 // vetRedrive refuses a queue that SQS would move a message out of before Ferry
 // has done with it. Each attempt may take a receive, and the dead letter another.
-func (b *Broker) vetRedrive(g *group, p *place, at *location) error {
+func (b *Broker) vetRedrive(g *group, p *place, at *location) (doubt string, problem error) {
 	var policy struct {
 		MaxReceiveCount json.Number `json:"maxReceiveCount"`
 	}
 	if at.redrive == "" {
-		return nil
+		return "", nil
 	}
 	if p == g.dead {
-		return b.cfg.Problem(g.key("dead_letters"), fmt.Sprintf("%s has a redrive policy, so listing its letters would move them away: remove the policy", p))
+		return "", b.cfg.Problem(g.key("dead_letters"), fmt.Sprintf("%s has a redrive policy, so listing its letters would move them away: remove the policy", p))
 	}
 	_ = json.Unmarshal([]byte(at.redrive), &policy) // the count is then empty
 	count, err := policy.MaxReceiveCount.Int64()
 	if err != nil {
-		b.unchecked(p, "its redrive policy has no readable maxReceiveCount")
+		return "its redrive policy has no readable maxReceiveCount", nil
 	} else if count <= int64(g.Retry.Attempts) {
-		return b.cfg.Problem(g.key("retry.attempts"), fmt.Sprintf("the redrive policy of %s moves a message away after %d receives, "+
+		return "", b.cfg.Problem(g.key("retry.attempts"), fmt.Sprintf("the redrive policy of %s moves a message away after %d receives, "+
 			"which can cut its %d attempts short: raise maxReceiveCount well above that, or remove the policy", p, count, g.Retry.Attempts))
 	}
-	return nil
+	return "", nil
 }

@@ -32,27 +32,48 @@ func (b *Broker) Provision(ctx context.Context) error {
 	if err := b.connect(); err != nil {
 		return b.named(err)
 	}
-	places := slices.Clone(b.layout.needed)
-	var vets []func(context.Context) error
-	for _, name := range slices.Sorted(maps.Keys(b.layout.groups)) {
-		g := b.layout.groups[name]
+	if err := b.locateAll(ctx); err != nil {
+		return err
+	}
+	return b.vetAll(ctx)
+}
+
+// places lists all that the config needs.
+func (l *layout) places() []*place {
+	places := slices.Clone(l.needed)
+	for _, g := range l.sortedGroups() {
 		for _, p := range g.queues() {
 			if !slices.Contains(places, p) {
 				places = append(places, p)
 			}
 		}
-		vets = append(vets, func(ctx context.Context) error { return b.vet(ctx, g) })
 	}
+	return places
+}
+
+func (l *layout) sortedGroups() (groups []*group) {
+	for _, name := range slices.Sorted(maps.Keys(l.groups)) {
+		groups = append(groups, l.groups[name])
+	}
+	return groups
+}
+
+func (b *Broker) locateAll(ctx context.Context) error {
 	var lookups []func(context.Context) error
-	for _, p := range places {
+	for _, p := range b.layout.places() {
 		p.found.Store(nil)
 		lookups = append(lookups, func(ctx context.Context) error {
 			_, err := b.locate(ctx, p)
 			return err
 		})
 	}
-	if err := b.gather(ctx, lookups); err != nil {
-		return err
+	return b.gather(ctx, lookups)
+}
+
+func (b *Broker) vetAll(ctx context.Context) error {
+	var vets []func(context.Context) error
+	for _, g := range b.layout.sortedGroups() {
+		vets = append(vets, func(ctx context.Context) error { return b.vet(ctx, g) })
 	}
 	return b.gather(ctx, vets)
 }

@@ -66,3 +66,28 @@ func Verify(needs []Need, exists func(Need) bool) error {
 	}
 	return errors.Join(errs...)
 }
+
+// Topology is [adapters.Planner]'s for a broker that has no accounts.
+func Topology(cfg *config.Config) adapters.Topology {
+	none := []adapters.Permission{}
+	return adapters.Topology{
+		Resources:   Plan(cfg, func(Need) bool { return true }),
+		Permissions: adapters.Permissions{Service: none, Publishing: none, Operator: none, Platform: none},
+	}
+}
+
+// Plan lists the config's needs as resources.
+func Plan(cfg *config.Config, exists func(Need) bool) []adapters.Resource {
+	resources := []adapters.Resource{}
+	for _, n := range Needs(cfg) {
+		r := adapters.Resource{Kind: "queue", Name: n.Topic + " -> " + n.Group, Purpose: "messages", Settings: map[string]string{}, Missing: !exists(n)}
+		switch {
+		case n.Group == "":
+			r.Kind, r.Name, r.Purpose = "topic", n.Topic, "topic"
+		case n.Topic == "":
+			r.Kind, r.Name, r.Purpose = "group", n.Group, "retries and dead letters"
+		}
+		resources = append(resources, r)
+	}
+	return resources
+}

@@ -1,0 +1,78 @@
+package rabbitmq
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/grant"
+)
+
+// defaultExchange is the name under which the server guards the nameless one.
+const defaultExchange = "amq.default"
+
+// rights are the names that a user's three patterns must match.
+type rights struct{ configure, write, read []string }
+
+func permissions(cfg config.Config) adapters.Permissions {
+	var operator, platform rights
+	platform.declare(wholeTopology(cfg))
+	for _, s := range cfg.Subscriptions {
+		operator.write = append(operator.write, defaultExchange)
+		operator.read = append(operator.read, deadLetterQueue(s).name)
+	}
+	return adapters.Permissions{
+		Service: serviceRights(cfg, false).list(), Publishing: serviceRights(cfg, true).list(),
+		Operator: operator.list(), Platform: platform.list(),
+	}
+}
+
+func serviceRights(cfg config.Config, publishesAll bool) rights {
+	var r rights
+	for name, t := range cfg.Topics {
+		if publishesAll || !grant.Reads(cfg, name) {
+			r.write = append(r.write, exchangeOf(t).name)
+		}
+	}
+	for _, s := range cfg.Subscriptions {
+		r.write = append(r.write, defaultExchange)
+		r.read = append(r.read, mainQueue(cfg, s).name, replayQueue(s).name)
+	}
+	if cfg.Topology == config.TopologyCreate {
+		r.declare(wholeTopology(cfg))
+	}
+	return r
+}
+
+func (r *rights) declare(t topology) {
+	for _, x := range t.exchanges {
+		if !x.existing {
+			r.configure = append(r.configure, x.name)
+		}
+	}
+	for _, q := range t.queues {
+		if !q.existing {
+			r.configure = append(r.configure, q.name)
+		}
+		if _, ok := q.args["x-dead-letter-exchange"]; ok {
+			r.read, r.write = append(r.read, q.name), append(r.write, defaultExchange)
+		}
+		for _, b := range q.bindings {
+			r.read, r.write = append(r.read, b.exchange), append(r.write, q.name)
+		}
+	}
+}
+
+// list is in the order of rabbitmqctl set_permissions.
+func (r rights) list() []adapters.Permission {
+	pattern := func(action string, names []string) adapters.Permission {
+		var quoted []string
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+			quoted = append(quoted, regexp.QuoteMeta(name))
+		}
+		return adapters.Permission{Kind: "pattern", Name: "^(" + strings.Join(quoted, "|") + ")$", Actions: []string{action}}
+	}
+	return []adapters.Permission{pattern("configure", r.configure), pattern("write", r.write), pattern("read", r.read)}
+}

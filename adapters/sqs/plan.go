@@ -1,0 +1,247 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+var _ adapters.Planner = (*Broker)(nil)
+
+// Topology implements [adapters.Planner].
+func (b *Broker) Topology() adapters.Topology {
+	t := adapters.Topology{Resources: []adapters.Resource{}}
+	if b.invalid != nil {
+		return t
+	}
+	for _, p := range b.layout.places() {
+		t.Resources = append(t.Resources, b.resource(p))
+		if p.topic != nil {
+			t.Resources = append(t.Resources, subscriptionOf(p))
+		}
+	}
+	t.Permissions = b.permissions()
+	return t
+}
+
+func (b *Broker) resource(p *place) adapters.Resource {
+	r := adapters.Resource{Kind: "queue", Name: p.name, Purpose: "topic", Existing: p.existing, Settings: map[string]string{}}
+	if p.sns {
+		r.Kind = "sns_topic"
+	}
+	switch g := b.layout.reader(p); {
+	case g == nil:
+	case p == g.replay:
+		r.Purpose = "retries and replays"
+	case p == g.dead:
+		r.Purpose = "dead letters"
+	case !slices.Contains(b.layout.needed, p):
+		r.Purpose = "messages"
+	}
+	if p.existing {
+		return r
+	}
+	r.Settings = p.settings()
+	for key, value := range p.tags() {
+		r.Settings["tag:"+key] = value
+	}
+	if p.topic != nil {
+		r.Settings[policySetting], _ = allowTopic("", p.name, b.arn(p.topic))
+	}
+	return r
+}
+
+func subscriptionOf(p *place) adapters.Resource {
+	return adapters.Resource{Kind: "sns_subscription", Name: p.topic.name + " -> " + p.name, Purpose: "messages",
+		Settings: map[string]string{"topic": p.topic.name, "queue": p.name, rawSetting: "true"}}
+}
+
+// reader returns the group that has p among its queues, if any.
+func (l *layout) reader(p *place) *group {
+	for _, g := range l.groups {
+		if slices.Contains(g.queues(), p) {
+			return g
+		}
+	}
+	return nil
+}
+
+// under calls f with a connected broker that differs from b in its topology alone.
+func (b *Broker) under(ctx context.Context, topology config.Topology, f func(*Broker) error) error {
+	if b.invalid != nil {
+		return b.invalid
+	}
+	if b.ctx.Err() != nil {
+		return b.named(errClosed)
+	}
+	twin := &Broker{cfg: b.cfg, address: b.address, log: b.log, timing: b.timing, configure: b.configure}
+	twin.cfg.Topology = topology
+	twin.layout, twin.invalid = newLayout(twin.cfg, b.address)
+	twin.ctx, twin.cancel = context.WithCancel(b.ctx)
+	defer twin.Close(ctx) // it has sent no message
+	if err := twin.connect(); err != nil {
+		return b.named(err)
+	}
+	return f(twin)
+}
+
+// Apply implements [adapters.Planner].
+func (b *Broker) Apply(ctx context.Context) error {
+	return b.under(ctx, config.TopologyCreate, func(b *Broker) error {
+		err := b.locateAll(ctx)
+		if err != nil && !isProblem(err) {
+			return err
+		}
+		// One group's problem need not keep another's queues from being mended.
+		if vetErr := b.vetAll(ctx); err == nil {
+			return vetErr
+		}
+		return err
+	})
+}
+
+// Plan implements [adapters.Planner].
+func (b *Broker) Plan(ctx context.Context) (resources []adapters.Resource, err error) {
+	err = b.under(ctx, config.TopologyVerify, func(b *Broker) error {
+		s := survey{Broker: b, found: map[*place]*location{}, coming: map[*place]*location{}, denied: map[*place]error{}}
+		resources, err = s.plan(ctx)
+		return b.named(err)
+	})
+	return resources, err
+}
+
+// A survey is what AWS has of a config's places.
+type survey struct {
+	*Broker
+	found  map[*place]*location
+	coming map[*place]*location // as each will be after Apply, as far as its size limit goes
+	denied map[*place]error
+}
+
+func (s survey) plan(ctx context.Context) ([]adapters.Resource, error) {
+	places := s.layout.places()
+	for _, p := range places {
+		if err := s.look(ctx, p); err != nil {
+			return nil, fmt.Errorf("%s: %w", p, err)
+		}
+	}
+	var resources []adapters.Resource
+	for _, p := range places {
+		r := s.resource(p)
+		if err := s.compare(ctx, p, &r); err != nil {
+			return nil, fmt.Errorf("%s: %w", p, err)
+		}
+		resources = append(resources, r)
+		if p.topic != nil {
+			r = subscriptionOf(p)
+			if err := s.compareSubscription(ctx, p, &r); err != nil {
+				return nil, fmt.Errorf("%s: %w", p, err)
+			}
+			resources = append(resources, r)
+		}
+	}
+	return resources, nil
+}
+
+func (s survey) look(ctx context.Context, p *place) error {
+	find := s.describeQueue
+	if p.sns {
+		find = s.findTopic
+	}
+	switch at, err := find(ctx, p); {
+	case err == nil:
+		coming := *at
+		if topic := s.coming[p.topic]; topic != nil {
+			coming.limit = max(at.limit, topic.limit)
+		}
+		s.found[p], s.coming[p] = at, &coming
+	case isDenied(err):
+		s.denied[p] = err
+	case !isMissing(err) && !isProblem(err):
+		return err
+	case !p.existing:
+		s.coming[p] = &location{limit: maxMessage}
+	}
+	return nil
+}
+
+func (s survey) compare(ctx context.Context, p *place, r *adapters.Resource) error {
+	at, g := s.found[p], s.layout.reader(p)
+	if err := s.denied[p]; err != nil {
+		r.Unchecked = []string{"whether it exists: " + err.Error()}
+		return nil
+	}
+	if r.Missing = at == nil; r.Missing || g == nil {
+		return nil
+	}
+	differs := func(fix adapters.Fix, setting, have, want, why string) {
+		r.Differences = append(r.Differences, adapters.Difference{Setting: setting, Have: have, Want: want, Fix: fix, Why: why})
+	}
+	if want := s.coming[p].limit; at.limit < want {
+		differs(adapters.FixApply, sizeSetting, strconv.Itoa(at.limit), strconv.Itoa(want), "SNS would drop the topic's largest messages")
+	}
+	if topic := s.found[p.topic]; topic != nil && !at.admits(topic) {
+		differs(adapters.FixApply, policySetting, at.policy, "a statement for "+topic.address, "SNS drops what it may not deliver")
+	}
+	for _, short := range g.shortfalls(p, s.coming) {
+		differs(adapters.FixApply, short.setting, short.have, short.want, short.why)
+	}
+	if p == g.dead && at.retention == 0 {
+		r.Unchecked = append(r.Unchecked, unknownRetention)
+	}
+	if doubt, problem := s.vetRedrive(g, p, at); problem != nil {
+		differs(adapters.FixPerson, "RedrivePolicy", at.redrive, "", textOf(problem))
+	} else if doubt != "" {
+		r.Unchecked = append(r.Unchecked, doubt)
+	}
+	switch owner, err := s.owner(ctx, at); {
+	case isDenied(err):
+		r.Unchecked = append(r.Unchecked, ownerDoubt+"access to its tags is denied")
+	case err != nil, owner == g.Group:
+		return err
+	case owner != "":
+		differs(adapters.FixPerson, "tag:"+groupTag, owner, g.Group, textOf(s.taken(g, p, owner)))
+	case p.existing:
+		r.Unchecked = append(r.Unchecked, ownerDoubt+"it has no "+groupTag+" tag")
+	default:
+		differs(adapters.FixApply, "tag:"+groupTag, "", g.Group, "a second group on this queue would go unnoticed")
+	}
+	return nil
+}
+
+func (s survey) compareSubscription(ctx context.Context, p *place, r *adapters.Resource) error {
+	var subscribed, raw bool
+	var err error
+	switch queue, topic := s.found[p], s.found[p.topic]; {
+	case queue != nil && topic != nil:
+		subscribed, raw, err = s.findSubscription(ctx, queue, topic)
+	case s.denied[p] != nil:
+		err = s.denied[p]
+	default:
+		err = s.denied[p.topic]
+	}
+	switch {
+	case isDenied(err):
+		r.Unchecked = []string{"whether it exists, with raw delivery: " + err.Error()}
+	case err != nil:
+		return err
+	case !subscribed:
+		r.Missing = true
+	case !raw:
+		r.Differences = []adapters.Difference{{Setting: rawSetting, Have: "false", Want: "true", Fix: adapters.FixPerson, Why: textOf(s.enveloped(p))}}
+	}
+	return nil
+}
+
+// textOf leaves out a problem's place in the config.
+func textOf(err error) string {
+	if problem, ok := errors.AsType[*config.Problem](err); ok {
+		return problem.Text
+	}
+	return err.Error()
+}

@@ -1,0 +1,43 @@
+// Package grant collects the permissions that an account needs.
+package grant
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+)
+
+// A Set holds actions by resource.
+type Set map[resource][]string
+
+type resource struct{ kind, name string }
+
+// Add allows actions on a resource.
+func (s Set) Add(kind, name string, actions ...string) {
+	s[resource{kind, name}] = append(s[resource{kind, name}], actions...)
+}
+
+// List is sorted, has no repeats and is never nil.
+func (s Set) List() []adapters.Permission {
+	list := []adapters.Permission{}
+	for r, actions := range s {
+		list = append(list, adapters.Permission{Kind: r.kind, Name: r.name, Actions: slices.Compact(slices.Sorted(slices.Values(actions)))})
+	}
+	slices.SortFunc(list, func(a, b adapters.Permission) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	})
+	return list
+}
+
+// Reads reports whether a subscription reads the topic. A config does not say
+// where its service publishes, but a topic that none reads is there for that.
+func Reads(cfg config.Config, topic string) bool {
+	for _, s := range cfg.Subscriptions {
+		if slices.Contains(s.Topics, topic) {
+			return true
+		}
+	}
+	return false
+}
