@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -24,6 +25,7 @@ type flaw struct {
 	send      func(context.Context, *memory.Broker, []adapters.Outgoing)
 	provision func(context.Context, *memory.Broker) error
 	letters   func(context.Context, *memory.Broker, string) iter.Seq2[adapters.Delivery, error]
+	visit     visitor
 	close     func(context.Context, *memory.Broker) error
 	source    func(adapters.Source) adapters.Source
 	oneGroup  bool
@@ -71,6 +73,13 @@ func (b flawed) DeadLetters(ctx context.Context, name string) iter.Seq2[adapters
 		return b.flaw.letters(ctx, b.Broker, name)
 	}
 	return b.Broker.DeadLetters(ctx, name)
+}
+
+func (b flawed) VisitDeadLetters(ctx context.Context, name, from string, visit func(adapters.Page) error) error {
+	if b.flaw.visit != nil {
+		return b.flaw.visit(ctx, b.Broker, name, visit)
+	}
+	return b.Broker.VisitDeadLetters(ctx, name, from, visit)
 }
 
 func (b flawed) Close(ctx context.Context) error {
@@ -131,6 +140,7 @@ func TestEachRulePassesAloneOnASoundBroker(t *testing.T) {
 
 func TestEachRuleCatchesItsFlawsAndNamesItself(t *testing.T) {
 	flaws := flaws()
+	maps.Copy(flaws, resolveFlaws())
 	for _, s := range scenes {
 		for _, r := range s.rules {
 			if len(flaws[r.name]) == 0 {

@@ -43,6 +43,14 @@ var scenes = []scene{
 		{"a listing ends though letters keep coming", listingEnds},
 	}},
 	{rules: []rule{
+		{"a resolved letter is gone for every client", resolvedIsGone},
+		{"unresolved letters stay however a visit ends", unresolvedStay},
+		{"a visit ends though letters keep coming", visitEnds},
+		{"Resolve works after the visit's context has ended", resolveOutlivesVisit},
+		{"an operator needs only the group's name and is told of a wrong one", operatorNeedsOnlyGroup},
+		{"bytes are kept in a visit", bytesInVisit},
+	}},
+	{rules: []rule{
 		{"what is acked is gone even out of order", ackedIsGone},
 		{"what is unacked or released comes back after Close", unackedComesBack},
 		{"a stale receipt is harmless", staleReceipts},

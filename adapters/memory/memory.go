@@ -7,7 +7,6 @@ package memory
 
 import (
 	"context"
-	"iter"
 	"log/slog"
 	"time"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/embedded"
 	"github.com/ferry/ferry/internal/endpoint"
-	"github.com/ferry/ferry/internal/route"
 )
 
 // Options are what a config cannot say.
@@ -43,6 +41,7 @@ var (
 	_ adapters.Broker      = (*Broker)(nil)
 	_ adapters.Provisioner = (*Broker)(nil)
 	_ adapters.Browser     = (*Broker)(nil)
+	_ adapters.Resolver    = (*Broker)(nil)
 )
 
 // New returns a broker for cfg.
@@ -136,43 +135,6 @@ func (b *Broker) send(out *adapters.Outgoing, now time.Time) error {
 	}
 	b.store.put(name, out, now)
 	return nil
-}
-
-// DeadLetters implements [adapters.Browser].
-func (b *Broker) DeadLetters(ctx context.Context, subscription string) iter.Seq2[adapters.Delivery, error] {
-	return func(yield func(adapters.Delivery, error) bool) {
-		letters, origin, err := b.letters(ctx, subscription)
-		var copies arena
-		for i := 0; i < len(letters) && err == nil; i++ {
-			var d adapters.Delivery
-			letters[i].deliver(&d, "", origin, &copies)
-			if !yield(d, nil) {
-				return
-			}
-			err = ctx.Err()
-		}
-		if err != nil {
-			yield(adapters.Delivery{}, err)
-		}
-	}
-}
-
-// letters returns a slice that is only ever appended to, so it needs no lock.
-func (b *Broker) letters(ctx context.Context, subscription string) ([]record, string, error) {
-	sub, err := embedded.Subscription(&b.cfg, subscription)
-	if err != nil {
-		return nil, "", err
-	}
-	b.store.mu.Lock()
-	defer b.store.mu.Unlock()
-	if b.closed {
-		return nil, "", embedded.ErrClosed
-	}
-	var letters []record
-	if g := b.store.groups[sub.Group]; g != nil {
-		letters = g.dead
-	}
-	return letters, route.DeadLetters(sub), ctx.Err()
 }
 
 // Close implements [adapters.Broker]. The messages stay, for a broker that

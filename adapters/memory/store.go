@@ -35,7 +35,7 @@ type group struct {
 	queues  map[string]*queue // by topic
 	private queue
 	delayed schedule
-	dead    []record
+	dead    letters
 	members []*source
 }
 
@@ -103,8 +103,7 @@ func (s *store) put(name string, out *adapters.Outgoing, now time.Time) {
 		heap.Push(&g.delayed, n)
 		g.wake()
 	case adapters.ToDeadLetters:
-		g := s.groups[name]
-		g.dead = append(g.dead, r)
+		s.groups[name].dead.add(r)
 	}
 }
 

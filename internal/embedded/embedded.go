@@ -89,3 +89,13 @@ func Fail(batch []adapters.Outgoing, err error) {
 		batch[i].Err = err
 	}
 }
+
+// RefuseFrom is the error for reading dead letters from elsewhere.
+func RefuseFrom(from string) error {
+	return fmt.Errorf("cannot read dead letters from %q: only Ferry writes to this broker, so a group has none but its own: leave the name out", from)
+}
+
+// NoGroup is the error for the dead letters of a group that was never made.
+func NoGroup(group string) error {
+	return fmt.Errorf("group %q does not exist: check its name, or run its service once with topology: create", group)
+}
