@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/open"
 )
 
@@ -16,7 +17,8 @@ type Admin struct {
 	cfg     config.Config // resolved
 	options options
 	broker  open.FullBroker
-	shared  bool // the broker is a client's
+	store   idempotency.Store // a client's, if it has one
+	shared  bool              // the broker is a client's
 }
 
 // NewAdmin returns an admin for a service's config, or for one from
@@ -46,7 +48,7 @@ func NewAdmin(cfg config.Config, opts ...Option) (*Admin, error) {
 
 // Admin returns an admin that shares the client's connections, until the client closes.
 func (c *Client) Admin() *Admin {
-	return &Admin{cfg: c.cfg, options: c.options, broker: c.broker, shared: true}
+	return &Admin{cfg: c.cfg, options: c.options, broker: c.broker, store: c.store, shared: true}
 }
 
 // DeadLetters returns a subscription's dead letters, to list, replay or discard.

@@ -42,6 +42,7 @@ func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, s
 	root.AddCommand(a.migrateCommand())
 	root.AddCommand(a.outboxCommand())
 	root.AddCommand(a.publishCommand())
+	root.AddCommand(a.rewindCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

@@ -27,15 +27,19 @@ func (m *moment) Set(text string) error {
 			return nil
 		}
 	}
-	ago, err := time.ParseDuration(text)
-	if number, inDays := strings.CutSuffix(text, "d"); inDays {
-		var days uint64
-		days, err = strconv.ParseUint(number, 10, 16)
-		ago = time.Duration(days) * 24 * time.Hour
-	}
+	ago, err := parseSpan(text)
 	if err != nil || ago <= 0 {
 		return errors.New("write a time with its zone (2026-03-04T05:06:07Z), a day in UTC (2026-03-04), or how long ago (90m, 2d)")
 	}
 	*m = moment(time.Now().Add(-ago))
 	return nil
+}
+
+// parseSpan reads a duration, which may be in whole days.
+func parseSpan(text string) (time.Duration, error) {
+	if number, inDays := strings.CutSuffix(text, "d"); inDays {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err
+	}
+	return time.ParseDuration(text)
 }

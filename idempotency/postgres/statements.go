@@ -3,7 +3,10 @@ package postgres
 import "github.com/ferry/ferry/internal/schema"
 
 // statements are the texts of this package with the tables' names filled in.
-type statements struct{ claimRows, finishRows, completeRows, renewLease, purgeRows, purgeOwners string }
+type statements struct {
+	claimRows, finishRows, completeRows, renewLease, purgeRows, purgeOwners string
+	pageRows, forgetRows, countRows                                         string
+}
 
 // newStatements takes the tables as configured, and as found. A user's
 // transaction needs the latter, since it may have another search path.
@@ -11,6 +14,7 @@ func newStatements(own, found schema.Schema) statements {
 	return statements{
 		claimRows: own.Expand(claimRows), finishRows: own.Expand(finishRows), completeRows: found.Expand(completeRows),
 		renewLease: own.Expand(renewLease), purgeRows: own.Expand(purgeRows), purgeOwners: own.Expand(purgeOwners),
+		pageRows: own.Expand(pageRows), forgetRows: own.Expand(forgetRows), countRows: own.Expand(countRows),
 	}
 }
 

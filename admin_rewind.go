@@ -1,0 +1,137 @@
+package ferry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/open"
+	"github.com/ferry/ferry/internal/route"
+)
+
+// clockMargin is how far a record's timestamp may be ahead of the store's clock.
+// Kafka 4 by default refuses one that is further ahead of its own.
+const clockMargin = time.Hour
+
+// RewindOptions say how far [Admin.Rewind] goes, and what else it does.
+type RewindOptions struct {
+	// To is the time to go back to. Set it or Earliest.
+	To       time.Time
+	Earliest bool
+
+	// Reprocess has the config's dedupe store forget the group's keys, all but those
+	// certain to have finished over an hour before To. Every effect of the messages
+	// happens again, the writes of [idempotency.InTx] too. Without it, those that
+	// are done are skipped as duplicates.
+	Reprocess bool
+
+	// Retention is the shortest idempotency.retention that the service has run with
+	// since To, if that is known. It lets Reprocess keep more of the older keys.
+	// With too long a one, messages in the range are skipped.
+	Retention time.Duration
+
+	// DryRun changes nothing.
+	DryRun bool
+
+	// Progress, if not nil, is called now and then while keys are forgotten.
+	Progress func(idempotency.Forgotten)
+}
+
+// A RewindResult is what a rewind did, or would do.
+type RewindResult struct {
+	Group string // the broker's name
+	Moves []adapters.Move
+	Keys  idempotency.Forgotten
+}
+
+// Rewind moves a stopped Kafka group back, and never forward. If the group runs,
+// the error wraps [adapters.ErrRunning] and the result still shows the moves.
+//
+// Keys are forgotten before the group moves, so that no message is ever delivered
+// again only to be skipped. After any failure, call it again.
+func (a *Admin) Rewind(ctx context.Context, subscription string, opts RewindOptions) (RewindResult, error) {
+	sub, err := route.Subscription(a.cfg, subscription)
+	if err != nil {
+		return RewindResult{}, err
+	}
+	result := RewindResult{Group: sub.Group}
+	if err := a.rewind(ctx, subscription, opts, &result); err != nil {
+		return result, fmt.Errorf("rewind %s: %w", subscription, err)
+	}
+	return result, nil
+}
+
+func (a *Admin) rewind(ctx context.Context, subscription string, opts RewindOptions, result *RewindResult) error {
+	rewinder, ok := a.broker.(adapters.Rewinder)
+	switch {
+	case !ok:
+		return errors.New("only Kafka can rewind: this broker is a queue, which keeps no message that a group has finished. " +
+			"Publish the messages again, or replay the dead letters")
+	case opts.Earliest != opts.To.IsZero():
+		return errors.New("set either To or Earliest")
+	case opts.To.After(time.Now()):
+		return fmt.Errorf("%s is in the future: a rewind only goes back", opts.To.UTC().Format(time.RFC3339))
+	}
+	plan, err := rewinder.PlanRewind(ctx, subscription, opts.To)
+	if result.Moves = plan.Moves; err != nil {
+		return err
+	}
+	forget := func() (err error) {
+		if opts.Reprocess {
+			result.Keys, err = a.forget(ctx, forgetting(result, opts))
+		}
+		return err
+	}
+	if opts.DryRun {
+		return forget()
+	}
+	err = plan.Apply(ctx, forget)
+	if err != nil && result.Keys.Deleted > 0 {
+		return fmt.Errorf("%w\n%d keys are forgotten already: rewind again to finish", err, result.Keys.Deleted)
+	}
+	return err
+}
+
+func forgetting(r *RewindResult, opts RewindOptions) idempotency.Forgetting {
+	f := idempotency.Forgetting{Group: r.Group, Retention: opts.Retention, DryRun: opts.DryRun, Progress: opts.Progress}
+	if !opts.Earliest {
+		f.Since = opts.To.Add(-clockMargin)
+	}
+	// Also where nothing moves: a rewind without Reprocess may have come first.
+	for _, m := range r.Moves {
+		f.Topics = append(f.Topics, m.Topic)
+	}
+	f.Topics = slices.Compact(f.Topics)
+	return f
+}
+
+func (a *Admin) forget(ctx context.Context, f idempotency.Forgetting) (idempotency.Forgotten, error) {
+	store := a.store
+	if store == nil && !strings.HasPrefix(a.cfg.Idempotency.Store, "memory:") { // that one is another process's
+		cfg := a.cfg
+		cfg.Topology = config.TopologyVerify
+		var err error
+		if store, err = open.Store(ctx, cfg, a.options.Logger); err != nil {
+			return idempotency.Forgotten{}, fmt.Errorf("is this the service's own dedupe store? %w", err)
+		}
+		if store != nil {
+			defer store.Close() // every batch is committed or reported by then
+		}
+	}
+	forgetter, ok := store.(idempotency.Forgetter)
+	if !ok {
+		return idempotency.Forgotten{}, errors.New("there is no dedupe store to forget in: name the service's, " +
+			"or if it has none do without Reprocess, since every message then runs again")
+	}
+	forgotten, err := forgetter.Forget(ctx, f)
+	if errors.Is(err, idempotency.ErrHeld) {
+		err = fmt.Errorf("%w: stop every instance, allow one that was killed its idempotency.lease, and rewind again", err)
+	}
+	return forgotten, err
+}
