@@ -89,9 +89,9 @@ func TestPublishedLinesAreListedAsDeadLettersAndListingConsumesNothing(t *testin
 
 func TestMessageTextCannotSteerTheTerminal(t *testing.T) {
 	inService(t)
-	command(t, "\x1b[2J\u009b31m\x7fhello", "publish orders --key \x1b]0;title\a")
+	command(t, "\x1b[2J\u009b31m\x7f hello", "publish orders --key \x1b]0;title\a")
 	failAll(t, 1)
-	for _, args := range []string{"dlq list billing", "dlq list billing --json"} {
+	for _, args := range []string{"dlq list billing", "dlq list billing --json", "dlq show billing --since 1h", "dlq summary billing", "dlq summary billing --json"} {
 		_, out, _ := command(t, "", args)
 		if !strings.Contains(out, "hello") || strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && unicode.IsControl(r) }) {
 			t.Errorf("%s: %q", args, out)

@@ -28,6 +28,10 @@ const exitKilled = 42
 
 // child is the test binary run as a service, until SIGTERM.
 func child(role string) int {
+	if role == "replay" {
+		fmt.Fprintln(os.Stderr, replayHalf())
+		return 1
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)

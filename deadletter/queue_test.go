@@ -1,0 +1,269 @@
+package deadletter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/adapters/memory"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+// A desk is a queue on the memory broker, in fake time.
+type desk struct {
+	*testing.T
+	*Queue
+	link *link
+}
+
+// A link notes what is replayed, and can fail or add to any send.
+type link struct {
+	*memory.Broker
+	replayed []adapters.Outgoing
+	onSend   func(*adapters.Outgoing) error
+}
+
+func (l *link) Send(ctx context.Context, batch []adapters.Outgoing) {
+	for i := range batch {
+		if l.onSend != nil {
+			batch[i].Err = l.onSend(&batch[i])
+		}
+		if batch[i].Err != nil {
+			continue
+		}
+		if l.Broker.Send(ctx, batch[i:i+1]); batch[i].Route == adapters.ToGroup {
+			l.replayed = append(l.replayed, batch[i])
+		}
+	}
+}
+
+// VisitDeadLetters chases new letters, as a broker may when clocks differ.
+func (l *link) VisitDeadLetters(ctx context.Context, subscription, from string, visit func(adapters.Page) error) error {
+	before := len(l.replayed)
+	err := l.Broker.VisitDeadLetters(ctx, subscription, from, visit)
+	if err == nil && l.onSend != nil && len(l.replayed) > before {
+		err = l.Broker.VisitDeadLetters(ctx, subscription, from, visit)
+	}
+	return err
+}
+
+func withDesk(t *testing.T, test func(desk)) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := config.Config{
+			Broker: "memory://", Idempotency: config.Idempotency{Store: "none"},
+			Topics:        map[string]config.Topic{"orders": {Name: "prod.orders"}},
+			Subscriptions: map[string]config.Subscription{"billing": {Topics: []string{"orders", "refunds"}}},
+		}
+		d := desk{T: t, link: new(link)}
+		var err error
+		d.link.Broker, err = memory.New(cfg, memory.Options{})
+		d.must(err)
+		d.must(d.link.Provision(t.Context()))
+		d.Queue, err = NewQueue(cfg, d.link, "billing")
+		d.must(err)
+		test(d)
+	})
+}
+
+func (d desk) must(err error) {
+	d.Helper()
+	if err != nil {
+		d.Fatal(err)
+	}
+}
+
+func (d desk) wantError(err error, part string) {
+	d.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) {
+		d.Fatalf("got %v, want an error with %q", err, part)
+	}
+}
+
+func (d desk) put(m message.Message, state []byte) {
+	batch := []adapters.Outgoing{{Message: m, State: state, Route: adapters.ToDeadLetters, Subscription: "billing"}}
+	d.link.Broker.Send(d.Context(), batch)
+	d.must(batch[0].Err)
+}
+
+// bury adds the letter "L" and m's id.
+func (d desk) bury(m message.Message, reason wire.Reason, text string) {
+	state := wire.State{
+		ID: "L" + m.ID, Group: "billing", Topic: "prod.orders", Key: "key-" + m.ID, Attempts: 3, Crashes: 1, Replays: 1, Reason: reason,
+		Origin: message.Origin{Topic: "prod.orders", Offset: 7}, History: []wire.Failure{{Attempt: 3, Time: time.Now(), Error: text, Type: "*net.OpError"}},
+	}
+	d.put(m, state.Encode(wire.MaxState))
+}
+
+func (d desk) buryAll(ids string) {
+	for id := range strings.FieldsSeq(ids) {
+		d.bury(message.Message{ID: id, Body: []byte(id)}, wire.Exhausted, "boom")
+	}
+}
+
+func (d desk) letters(f Filter) (letters []Letter) {
+	for l, err := range d.List(d.Context(), f) {
+		d.must(err)
+		letters = append(letters, l)
+	}
+	return letters
+}
+
+func (d desk) want(f Filter, want string) {
+	d.Helper()
+	var ids []string
+	for _, l := range d.letters(f) {
+		ids = append(ids, cmp.Or(l.Message.ID, string(l.Message.Body)))
+	}
+	if slices.Sort(ids); strings.Join(ids, " ") != want {
+		d.Errorf("%+v: got %q, want %q", f, ids, want)
+	}
+}
+
+var all = Filter{All: true}
+
+func TestFilterNeedsEveryFieldThatIsSet(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.bury(message.Message{ID: "a", Key: []byte("k"), Type: "order.placed"}, wire.Exhausted, "Connection refused")
+		time.Sleep(time.Hour)
+		d.bury(message.Message{ID: "b", Key: []byte("k2"), Type: "order.paid"}, wire.Permanent, "bad JSON")
+		d.put(message.Message{Body: []byte("bare")}, nil)
+		now := time.Now()
+		for want, filters := range map[string][]Filter{
+			"a":        {{IDs: []string{"La"}}, {IDs: []string{"a", "x"}}, {Error: "connection REF"}, {Key: "k"}, {Type: "order.placed"}, {Until: now}},
+			"b":        {{Reasons: []Reason{Permanent, Crashed}}, {Type: "order.*", Since: now}},
+			"a b":      {{Type: "order.*"}, {Error: "OpError"}},
+			"":         {{IDs: []string{""}}, {Key: "k", Error: "JSON"}, {Type: "order"}, {Since: now.Add(1)}},
+			"bare":     {{Reasons: []Reason{Unknown}}},
+			"a b bare": {{}},
+		} {
+			for _, f := range filters {
+				d.want(f, want)
+			}
+		}
+	})
+}
+
+func TestNothingIsResolvedWithoutAFilterOrInADryRun(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.buryAll("a b")
+		for _, change := range []func(context.Context, Filter, Options) (Result, error){d.Replay, d.Discard} {
+			_, err := change(d.Context(), Filter{}, Options{})
+			d.wantError(err, "the filter is empty")
+			if r, err := change(d.Context(), Filter{IDs: []string{"a"}}, Options{DryRun: true}); err != nil || r != (Result{Read: 2, Matched: 1}) {
+				d.Errorf("%+v, %v", r, err)
+			}
+		}
+		if d.want(all, "a b"); len(d.link.replayed) > 0 {
+			d.Error("a dry run replayed")
+		}
+	})
+}
+
+func TestReplayKeepsTheKeyAndStartsAfreshOnceForAllCopies(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.buryAll("a b a b")
+		if r, err := d.Replay(d.Context(), Filter{IDs: []string{"a"}}, Options{}); err != nil || r != (Result{2, 1, 1}) || len(d.link.replayed) != 1 {
+			d.Fatalf("%+v, %v", r, err)
+		}
+		d.want(all, "b")
+		got := wire.ParseState(d.link.replayed[0].State)
+		want := wire.State{ID: got.ID, Time: time.Now(), Group: "billing", Topic: "prod.orders", Key: "key-a", Replays: 2, Origin: message.Origin{Topic: "prod.orders", Offset: 7}}
+		if got.ID == "La" || string(d.link.replayed[0].State) != string(want.Encode(wire.MaxState)) {
+			d.Errorf("replayed with %s", d.link.replayed[0].State)
+		}
+	})
+}
+
+func TestReplayResolvesOnlyWhatTheBrokerConfirmed(t *testing.T) {
+	for failure, want := range map[error]string{adapters.ErrTooLarge: "b", adapters.ErrRefused: "b c", errors.New("no answer"): "b c"} {
+		withDesk(t, func(d desk) {
+			d.buryAll("a b b c")
+			d.link.onSend = func(out *adapters.Outgoing) error { return map[string]error{"b": failure}[out.Message.ID] }
+			_, err := d.Replay(d.Context(), all, Options{Rate: 1})
+			d.wantError(err, "letter Lb")
+			d.want(all, want)
+		})
+	}
+}
+
+func TestReplayDoesNotChaseWhatDiesAgain(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.buryAll("a b")
+		d.link.onSend = func(out *adapters.Outgoing) error {
+			state := wire.ParseState(out.State)
+			state.Reason = wire.Permanent
+			d.put(out.Message, state.Encode(wire.MaxState))
+			return nil
+		}
+		if r, err := d.Replay(d.Context(), all, Options{}); err != nil || r.Done != 2 {
+			d.Errorf("%+v, %v", r, err)
+		}
+		d.want(all, "a b")
+	})
+}
+
+func TestReplayKeepsToItsRateAndAnInterruptionRepeatsNothing(t *testing.T) {
+	withDesk(t, func(d desk) {
+		for i := range 1000 {
+			d.buryAll(fmt.Sprint(i))
+		}
+		ctx, cancel := context.WithCancel(d.Context())
+		began := time.Now()
+		d.link.onSend = func(*adapters.Outgoing) error {
+			if time.Since(began) >= 3*time.Second {
+				cancel() // in the middle of a chunk
+			}
+			return nil
+		}
+		r, err := d.Replay(ctx, all, Options{Rate: 100})
+		if !errors.Is(err, context.Canceled) || r.Done < 300 || r.Done > 310 || len(d.link.replayed) != r.Done || len(d.letters(all)) != 1000-r.Done {
+			d.Errorf("%+v, %v: %d sent", r, err, len(d.link.replayed))
+		}
+	})
+}
+
+func TestSummaryGroupsByReasonAndFoldedErrorWithinABound(t *testing.T) {
+	withDesk(t, func(d desk) {
+		began := time.Now()
+		for i := range 3 {
+			d.bury(message.Message{ID: fmt.Sprint("a", i)}, wire.Exhausted, fmt.Sprintf("order o-%d: no answer", i))
+			time.Sleep(time.Minute)
+		}
+		d.bury(message.Message{ID: "b"}, wire.Permanent, "order o-9: no answer")
+		for i := range maxGroups {
+			d.bury(message.Message{ID: fmt.Sprint("c", i)}, wire.Crashed, string(rune('一'+i)))
+		}
+		groups, err := d.Summary(d.Context(), Filter{}, Options{})
+		d.must(err)
+		if g := groups[0]; g.Count != 3 || g.Error != "order #: no answer" || g.Example != "La0" || !g.First.Equal(began) || g.Last.Sub(began) != 2*time.Minute {
+			d.Errorf("%+v", g)
+		}
+		if g := groups[1]; len(groups) != maxGroups+1 || g.Error != otherText || g.Count != 2 {
+			d.Errorf("%d groups, the second %+v", len(groups), g)
+		}
+	})
+}
+
+func TestFoldTakesOutWhatVariesAndKeepsTheRest(t *testing.T) {
+	for text, want := range map[string]string{
+		"dial tcp 10.0.0.7:5432: connection refused":                  "dial tcp #: connection refused",
+		"order 01a2aca2-f8d7-7b54-b145-66b71cebd2b9 not found.":       "order # not found.",
+		"timed out after 1.5s at 2026-03-04T05:06:07+01:00":           "timed out after # at #",
+		"balance -1,204.50 for ann@example.com, hash deadbeef":        "balance # for #, hash #",
+		`GET /charges/ch_AbCdEfGhIj?try=2: "card_declined"`:           `GET /charges/#?try=#: "card_declined"`,
+		"java.lang.NullPointerException: INSUFFICIENT_FUNDS\n\tat x1": "java.lang.NullPointerException: INSUFFICIENT_FUNDS",
+	} {
+		if got := fold(text); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
