@@ -2,6 +2,7 @@ package deadletter
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"reflect"
@@ -78,6 +79,22 @@ func TestLettersThatShareAnIDInTheFileStayTwo(t *testing.T) {
 	withDesk(t, func(d desk) {
 		d.must(d.importText(exportV1 + exportV1))
 		d.want(all, "a a")
+	})
+}
+
+// On RabbitMQ nothing tells two bare messages with one body apart.
+func TestRepairOfABareLetterLeavesItsTwin(t *testing.T) {
+	withDesk(t, func(d desk) {
+		bare := adapters.Delivery{Message: message.Message{Body: []byte("same")}}
+		m := importer{queue: d.Queue, edition: newID(), written: map[identity]int{identify(d.read(&bare).ID, ""): 1}}
+		var resolved []int
+		d.must(m.replace(d.Context(), adapters.Page{Letters: []adapters.Delivery{bare, bare}, Resolve: func(_ context.Context, indexes []int) error {
+			resolved = indexes
+			return nil
+		}}))
+		if len(resolved) != 1 {
+			d.Errorf("resolved %v, want one of the two", resolved)
+		}
 	})
 }
 
