@@ -46,6 +46,7 @@ var (
 	_ adapters.Broker      = (*Broker)(nil)
 	_ adapters.Provisioner = (*Broker)(nil)
 	_ adapters.Browser     = (*Broker)(nil)
+	_ adapters.Resolver    = (*Broker)(nil)
 )
 
 // New returns a broker for cfg. It does not touch the file. A relative path
