@@ -145,7 +145,8 @@ type topicLayout struct {
 	err      error
 	id       sarama.Uuid // changes when the topic is made anew; zero before Kafka 2.8
 	leaders  []leader    // by partition
-	replicas int
+	replicas int         // of the partition that has most
+	fewest   int         // replicas of any partition
 }
 
 type leader struct {
@@ -218,11 +219,11 @@ func readTopic(t *sarama.TopicMetadata, addrs map[int32]string) topicLayout {
 	if len(t.Partitions) == 0 {
 		return topicLayout{err: fmt.Errorf("topic %s has no partitions yet", t.Name)}
 	}
-	l := topicLayout{id: t.Uuid, leaders: make([]leader, len(t.Partitions))}
+	l := topicLayout{id: t.Uuid, leaders: make([]leader, len(t.Partitions)), fewest: len(t.Partitions[0].Replicas)}
 	for _, p := range t.Partitions {
 		if p.ID >= 0 && int(p.ID) < len(l.leaders) {
 			l.leaders[p.ID] = leader{addrs[p.Leader], p.LeaderEpoch}
-			l.replicas = max(l.replicas, len(p.Replicas))
+			l.replicas, l.fewest = max(l.replicas, len(p.Replicas)), min(l.fewest, len(p.Replicas))
 		}
 	}
 	return l

@@ -99,18 +99,10 @@ func (b *Broker) provision(ctx context.Context) error {
 	if _, err := b.cluster.describe(ctx); err != nil {
 		return err
 	}
-	var all []destination
-	for _, name := range slices.Sorted(maps.Keys(b.cfg.Topics)) {
-		all = append(all, publicTopic(b.cfg, name))
-	}
-	subscriptions := slices.Sorted(maps.Keys(b.cfg.Subscriptions))
-	for _, name := range subscriptions {
-		all = append(all, privateTopics(b.cfg, name)...)
-	}
-	if err := b.topology.ensure(ctx, all...); err != nil {
+	if err := b.topology.provide(ctx); err != nil {
 		return err
 	}
-	for _, name := range subscriptions {
+	for _, name := range slices.Sorted(maps.Keys(b.cfg.Subscriptions)) {
 		if sub := b.cfg.Subscriptions[name]; sub.Start == config.StartLatest {
 			if err := b.pinLatest(ctx, sub, b.cfg.Topology == config.TopologyCreate); err != nil {
 				return err

@@ -19,6 +19,7 @@ import (
 const (
 	defaultReplication = 3
 	offsetsTopic       = "__consumer_offsets"
+	insyncKey          = "min.insync.replicas"
 )
 
 // topology makes and checks topics.
@@ -30,6 +31,28 @@ type topology struct {
 }
 
 func (t *topology) creates() bool { return t.cfg.Topology == config.TopologyCreate }
+
+// allTopics lists what a config needs, the public topics first.
+func allTopics(cfg config.Config) []destination {
+	var all []destination
+	for _, name := range slices.Sorted(maps.Keys(cfg.Topics)) {
+		all = append(all, publicTopic(cfg, name))
+	}
+	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
+		all = append(all, privateTopics(cfg, name)...)
+	}
+	return all
+}
+
+// provide ensures all the config's topics, and holds them to the policy.
+func (t *topology) provide(ctx context.Context) error {
+	all := allTopics(t.cfg)
+	err := t.ensure(ctx, all...)
+	if _, problem := errors.AsType[*config.Problem](err); err != nil && !problem {
+		return err
+	}
+	return errors.Join(err, t.vetReplicas(ctx, all))
+}
 
 var errSettling = errors.New("the cluster has yet to show the new topics and settings")
 
@@ -51,15 +74,22 @@ func (t *topology) ensure(ctx context.Context, wanted ...destination) error {
 			}
 		}
 		missing := slices.DeleteFunc(slices.Clone(wanted), func(d destination) bool { return found.topics[d.name].err == nil })
+		if len(missing) == 0 {
+			return t.raise(ctx, found, wanted)
+		}
+		r, err := t.replicasToGive(ctx)
+		if err == nil {
+			err = t.refuseToCreate(r, missing)
+		}
+		if err != nil {
+			return err
+		}
 		// The private topics are sized by the public ones, so those come first.
 		if public := slices.DeleteFunc(slices.Clone(missing), destination.private); len(public) > 0 {
 			missing = public
 		}
-		if len(missing) > 0 {
-			created = distinct(created, names(missing))
-			return cmp.Or(t.create(ctx, found, missing), errSettling)
-		}
-		return t.raise(ctx, found, wanted)
+		created = distinct(created, names(missing))
+		return cmp.Or(t.create(ctx, found, r, missing), errSettling)
 	})
 }
 
@@ -109,7 +139,7 @@ func (t *topology) configs(ctx context.Context, topics ...string) (map[string]to
 	req := sarama.DescribeConfigsRequest{Version: 2}
 	for _, name := range topics {
 		req.Resources = append(req.Resources, &sarama.ConfigResource{Type: sarama.TopicResource, Name: name,
-			ConfigNames: []string{maxBytesKey, retentionKey, retentionBytesKey, cleanupKey, compressionKey}})
+			ConfigNames: []string{maxBytesKey, retentionKey, retentionBytesKey, cleanupKey, compressionKey, insyncKey}})
 	}
 	res, err := askAny(ctx, t.cluster, (*sarama.Broker).DescribeConfigs, req)
 	if err != nil {
@@ -152,30 +182,25 @@ func (t *topology) missing(d destination) error {
 	return t.cfg.Problem(d.key(), fmt.Sprintf("the Kafka topic %s does not exist: create it, or set topology to create", d.name))
 }
 
-func (t *topology) create(ctx context.Context, found survey, topics []destination) error {
-	l, err := t.cluster.describe(ctx, offsetsTopic)
-	if err != nil {
-		return err
+// entries are the settings that a topic is made with.
+func (t *topology) entries(found survey, r replicas, d destination) map[string]*string {
+	entries := map[string]*string{insyncKey: new(strconv.Itoa(r.insync))}
+	for key, need := range t.needs(found, d) {
+		entries[key] = &need.value
 	}
-	// Metadata lists only the brokers that are up. The replicas of the offsets
-	// topic keep an outage from passing for a small cluster.
-	factor, insync := replication(t.cfg.Kafka, max(l.brokers, l.topics[offsetsTopic].replicas))
-	if insync > factor {
-		return t.cfg.Problem("kafka.min_insync_replicas", fmt.Sprintf("the cluster has room for %d replicas: give no more", factor))
-	}
+	return entries
+}
+
+func (t *topology) create(ctx context.Context, found survey, r replicas, topics []destination) error {
 	details := map[string]*sarama.TopicDetail{}
 	for _, d := range topics {
-		entries := map[string]*string{"min.insync.replicas": new(strconv.Itoa(insync))}
-		for key, need := range t.needs(found, d) {
-			entries[key] = &need.value
-		}
-		details[d.name] = &sarama.TopicDetail{NumPartitions: int32(d.partitions), ReplicationFactor: int16(factor), ConfigEntries: entries}
+		details[d.name] = &sarama.TopicDetail{NumPartitions: int32(d.partitions), ReplicationFactor: int16(r.factor), ConfigEntries: t.entries(found, r, d)}
 	}
-	if l.controller == "" {
+	if found.controller == "" {
 		return sarama.ErrControllerNotAvailable
 	}
 	req := sarama.NewCreateTopicsRequest(t.cluster.conf.Version, details, requestTimeout/2, false)
-	res, err := ask(ctx, &t.cluster.pool, l.controller, requestTimeout, (*sarama.Broker).CreateTopics, req)
+	res, err := ask(ctx, &t.cluster.pool, found.controller, requestTimeout, (*sarama.Broker).CreateTopics, req)
 	if err != nil {
 		return err
 	}
@@ -183,7 +208,7 @@ func (t *topology) create(ctx context.Context, found survey, topics []destinatio
 	for _, name := range slices.Sorted(maps.Keys(res.TopicErrors)) {
 		switch result := res.TopicErrors[name]; result.Err {
 		case sarama.ErrNoError:
-			t.log.Debug("kafka: created a topic", "topic", name, "replication_factor", factor, "min_insync_replicas", insync)
+			t.log.Debug("kafka: created a topic", "topic", name, "replication_factor", r.factor, "min_insync_replicas", r.insync)
 		case sarama.ErrTopicAlreadyExists:
 		default:
 			failures = append(failures, fmt.Errorf("creating topic %s: %w", name, detailedError(result.Err, result.ErrMsg)))

@@ -38,7 +38,7 @@ func (t topology) parts() []part {
 	for _, q := range t.queues {
 		// As JSON, since the server tells a number from its digits.
 		args, _ := json.Marshal(q.args) // of strings, numbers and booleans
-		add(part{adapters.Resource{Kind: "queue", Name: q.name, Purpose: q.purpose, Existing: q.existing,
+		add(part{adapters.Resource{Kind: "queue", Name: q.name, Purpose: q.purpose, Existing: q.existing, Unchecked: q.doubts(),
 			Settings: map[string]string{"durable": "true", "arguments_json": string(args)}}, q.look, q.declare})
 		for _, b := range q.bindings {
 			add(part{Resource: adapters.Resource{Kind: "binding", Name: fmt.Sprintf("%s -> %s (%s)", b.exchange, q.name, b.key), Purpose: q.purpose,
@@ -52,6 +52,7 @@ func (t topology) parts() []part {
 func (b *Broker) Topology() adapters.Topology {
 	t := adapters.Topology{Resources: []adapters.Resource{}, Permissions: permissions(b.cfg)}
 	for _, p := range wholeTopology(b.cfg).parts() {
+		p.Unchecked = nil
 		t.Resources = append(t.Resources, p.Resource)
 	}
 	return t
@@ -89,7 +90,7 @@ func (d *declarer) compare(ctx context.Context, p *part) error {
 	unseen := "whether it exists"
 	err := d.do(ctx, p.look)
 	if err == nil && p.Existing {
-		p.Unchecked = []string{"its settings: Ferry never declares what the config names as existing"}
+		p.Unchecked = append(p.Unchecked, "its settings: Ferry never declares what the config names as existing")
 	} else if err == nil {
 		unseen, err = "its settings", d.do(ctx, p.declare)
 	}
@@ -97,10 +98,10 @@ func (d *declarer) compare(ctx context.Context, p *part) error {
 	case amqp.NotFound:
 		p.Missing = true
 	case amqp.AccessRefused:
-		p.Unchecked = []string{unseen + ": this user may not configure it"}
+		p.Unchecked = append(p.Unchecked, unseen+": this user may not configure it")
 	case amqp.PreconditionFailed:
 		p.Differences = []adapters.Difference{inequivalence(refusal.Reason)}
-		p.Unchecked = []string{"its other settings: the server names only the first that differs"}
+		p.Unchecked = append(p.Unchecked, "its other settings: the server names only the first that differs")
 	default:
 		return err
 	}

@@ -41,6 +41,7 @@ type exchange struct {
 type queue struct {
 	name     string
 	purpose  string
+	floors   []config.Floor
 	existing bool
 	args     amqp.Table
 	bindings []binding
@@ -64,6 +65,15 @@ func (q queue) look(ch *amqp.Channel) error {
 func (q queue) declare(ch *amqp.Channel) error {
 	_, err := ch.QueueDeclare(q.name, true, false, false, false, q.args)
 	return err
+}
+
+// doubts are the policy's limits on replicas. A client cannot count a queue's
+// members, and x-quorum-initial-group-size is cut to the cluster's size unannounced.
+func (q queue) doubts() (texts []string) {
+	for _, f := range q.floors {
+		texts = append(texts, fmt.Sprintf("that %s is at least %d (%s): AMQP does not show a queue's replicas", f.Setting, f.Least, f.Limit))
+	}
+	return texts
 }
 
 func exchangeOf(t config.Topic) exchange {
@@ -140,7 +150,10 @@ func wholeTopology(cfg config.Config) topology {
 		all.exchanges = append(all.exchanges, exchangeOf(cfg.Topics[name]))
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
-		all.queues = append(all.queues, groupTopology(cfg, cfg.Subscriptions[name]).queues...)
+		for _, q := range groupTopology(cfg, cfg.Subscriptions[name]).queues {
+			q.floors = cfg.GroupFloors(name)
+			all.queues = append(all.queues, q)
+		}
 	}
 	return all
 }
@@ -253,6 +266,9 @@ func (d *declarer) exchange(ctx context.Context, x exchange) error {
 }
 
 func (d *declarer) queue(ctx context.Context, q queue) error {
+	for _, doubt := range q.doubts() {
+		d.broker.unchecked(doubt)
+	}
 	err := d.settle(ctx, fmt.Sprintf("queue %q", q.name), q.existing, q.look, q.declare)
 	switch {
 	case err != nil:

@@ -1,0 +1,62 @@
+package kafka
+
+import (
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/grant"
+)
+
+// Write on any topic allows an idempotent producer.
+func permissions(cfg config.Config) adapters.Permissions {
+	operator, platform := grant.Set{}, grant.Set{}
+	allowProvision(platform, cfg, true)
+	for name, sub := range cfg.Subscriptions {
+		operator.Add("topic", deadLetterTopic(cfg, name).name, "Read", "Write", "DescribeConfigs")
+		operator.Add("topic", retryTopic(cfg, name, 0).name, "Write", "DescribeConfigs")
+		// A rewind commits, and that takes Read on the topics too.
+		operator.Add("group", sub.Group, "Read")
+		for _, source := range sourceTopics(cfg, sub) {
+			operator.Add("topic", source.name, "Read")
+		}
+	}
+	return adapters.Permissions{
+		Service: serviceACLs(cfg, false), Publishing: serviceACLs(cfg, true),
+		Operator: operator.List(), Platform: platform.List(),
+	}
+}
+
+func serviceACLs(cfg config.Config, publishesAll bool) []adapters.Permission {
+	acls := grant.Set{}
+	allowProvision(acls, cfg, cfg.Topology == config.TopologyCreate)
+	for name, t := range cfg.Topics {
+		read := grant.Reads(cfg, name)
+		if read {
+			acls.Add("topic", t.Name, "Read")
+		}
+		if publishesAll || !read {
+			acls.Add("topic", t.Name, "Write")
+		}
+	}
+	for name, sub := range cfg.Subscriptions {
+		acls.Add("group", sub.Group, "Read")
+		acls.Add("group", retryGroup(sub), "Read")
+		acls.Add("topic", deadLetterTopic(cfg, name).name, "Write")
+		for _, d := range retryTopics(cfg, name) {
+			acls.Add("topic", d.name, "Read", "Write")
+		}
+	}
+	return acls.List()
+}
+
+func allowProvision(acls grant.Set, cfg config.Config, creates bool) {
+	for _, d := range allTopics(cfg) {
+		acls.Add("topic", d.name, "Describe", "DescribeConfigs")
+		if creates {
+			acls.Add("topic", d.name, "Create")
+			acls.Add("topic", offsetsTopic, "Describe")
+		}
+		if creates && d.private() {
+			acls.Add("topic", d.name, "AlterConfigs")
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package ferry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/open"
+)
+
+// Topology lists what the config needs of its broker, and the least permissions
+// that go with it. It connects to nothing.
+func (a *Admin) Topology() (t adapters.Topology, err error) {
+	err = a.withPlanner(func(p adapters.Planner) error {
+		t = p.Topology()
+		return nil
+	})
+	return t, err
+}
+
+// PlanTopology compares what the config needs with what the broker has. It
+// changes nothing.
+func (a *Admin) PlanTopology(ctx context.Context) (resources []adapters.Resource, err error) {
+	err = a.withPlanner(func(p adapters.Planner) error {
+		resources, err = p.Plan(ctx)
+		return err
+	})
+	return resources, err
+}
+
+// An AppliedResource is a resource as [Admin.ApplyTopology] left it.
+type AppliedResource struct {
+	adapters.Resource
+	Created bool
+	Mended  []adapters.Difference
+}
+
+// ApplyTopology makes what is missing and raises what falls short, under
+// topology: verify too. It deletes and lowers nothing, and does nothing at all
+// for a config that the policy refuses. It fails if anything is left to do, and
+// then still returns the resources if it could look at them.
+func (a *Admin) ApplyTopology(ctx context.Context) (applied []AppliedResource, err error) {
+	if err := a.refuseToApply(); err != nil {
+		return nil, err
+	}
+	err = a.withPlanner(func(p adapters.Planner) error {
+		before, err := p.Plan(ctx)
+		if err != nil {
+			return err
+		}
+		failure := p.Apply(ctx)
+		after, err := p.Plan(ctx)
+		if err != nil {
+			return errors.Join(failure, fmt.Errorf("some changes may have been made, and looking again failed: %w", err))
+		}
+		left := 0
+		for i, r := range after {
+			applied = append(applied, changes(before[i], r))
+			if r.Fix() != "" {
+				left++
+			}
+		}
+		if left > 0 {
+			return errors.Join(fmt.Errorf("%d of %d resources still need work", left, len(after)), failure)
+		}
+		return failure
+	})
+	return applied, err
+}
+
+func (a *Admin) refuseToApply() error {
+	var refusals []error
+	for _, v := range a.cfg.Violations() {
+		if !v.Limit.Warn {
+			refusals = append(refusals, v)
+		}
+	}
+	for _, s := range a.cfg.Subscriptions {
+		if len(s.Topics) == 0 {
+			refusals = append(refusals, fmt.Errorf("what group %q needs depends on the topics that it reads: name them", s.Group))
+		}
+	}
+	return errors.Join(refusals...)
+}
+
+func changes(before, after adapters.Resource) AppliedResource {
+	r := AppliedResource{Resource: after, Created: before.Missing && !after.Missing}
+	for _, was := range before.Differences {
+		remains := slices.ContainsFunc(after.Differences, func(d adapters.Difference) bool { return d.Setting == was.Setting })
+		if was.Fix == adapters.FixApply && !remains && !after.Missing {
+			r.Mended = append(r.Mended, was)
+		}
+	}
+	return r
+}
+
+// withPlanner does not use the admin's own broker, which asks for less than the config does.
+func (a *Admin) withPlanner(f func(adapters.Planner) error) error {
+	planner, err := open.Planner(a.cfg, a.options.Options, a.broker)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		_ = planner.Close(ctx) // it has sent no message
+	}()
+	return f(planner)
+}
