@@ -53,6 +53,7 @@ var (
 	_ adapters.Broker      = (*Broker)(nil)
 	_ adapters.Provisioner = (*Broker)(nil)
 	_ adapters.Browser     = (*Broker)(nil)
+	_ adapters.Resolver    = (*Broker)(nil)
 
 	errClosed = errors.New("the RabbitMQ adapter is closed")
 )

@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,68 +19,151 @@ import (
 )
 
 const (
-	browseBytes = 32 << 20 // read ahead of the caller
-	maxPage     = 8192
+	browseBytes = 16 << 20 // in a page, and again read ahead of it
+	maxPage     = 2048
 	browseWait  = 10 * time.Second // for another reader to leave, or a letter to come
 )
 
 var errStopped = errors.New("the caller stopped")
 
 // DeadLetters implements [adapters.Browser].
-//
-// A queue can only be read by taking from it. So the letters are held unacked
-// until the listing ends, and go back when its connection closes. Two listings
-// would hide letters from each other, so the later one waits its turn.
 func (b *Broker) DeadLetters(ctx context.Context, subscription string) iter.Seq2[adapters.Delivery, error] {
 	return func(yield func(adapters.Delivery, error) bool) {
-		sub, err := b.subscription(subscription)
-		if err == nil {
-			l := listing{queue: route.DeadLetters(sub), room: semaphore.NewWeighted(browseBytes), yield: yield}
-			if err = l.run(ctx, b); err != nil {
-				err = fmt.Errorf("listing the queue %q: %w", l.queue, err)
+		err := b.VisitDeadLetters(ctx, subscription, "", func(page adapters.Page) error {
+			for _, d := range page.Letters {
+				if err := ctx.Err(); err != nil {
+					return err
+				}
+				if !yield(d, nil) {
+					return errStopped
+				}
 			}
-		}
+			return nil
+		})
 		if err != nil && !errors.Is(err, errStopped) {
 			yield(adapters.Delivery{}, err)
 		}
 	}
 }
 
+// VisitDeadLetters implements [adapters.Resolver].
+//
+// A queue can only be read by taking from it. So the letters that are not resolved
+// are held unacked, and go back when the call's connection closes. Two calls would
+// hide letters from each other, so the later one waits its turn.
+func (b *Broker) VisitDeadLetters(ctx context.Context, subscription, from string, visit func(adapters.Page) error) error {
+	sub, err := b.subscription(subscription)
+	if err != nil {
+		return err
+	}
+	l := listing{
+		letterbox: letterbox{cfg: b.cfg, sub: sub, queue: cmp.Or(from, route.DeadLetters(sub))},
+		room:      semaphore.NewWeighted(browseBytes), visit: visit,
+	}
+	if err = checkName("queue", l.queue, true); err != nil {
+		return err
+	}
+	if l.conn, err = b.dial(ctx, b.life, "dead letters", l.room); err == nil {
+		defer l.leave(func() { l.conn.close(ctx) })
+		err = l.run(ctx)
+		err = errors.Join(err, l.commit(context.WithoutCancel(ctx)))
+	}
+	switch {
+	case err == nil:
+		return nil
+	case l.pages == 0 && replyCode(err) == amqp.NotFound && l.foreign():
+		return fmt.Errorf("the queue %q does not exist on RabbitMQ at %s: check its name and the virtual host", l.queue, b.server.name)
+	case l.pages == 0 && replyCode(err) == amqp.NotFound:
+		return fmt.Errorf("the queue %q does not exist on RabbitMQ at %s: check the virtual host and the group, or start the service once", l.queue, b.server.name)
+	}
+	return fmt.Errorf("reading the queue %q: %w", l.queue, err)
+}
+
 // A listing reads a page with each consumer, whose prefetch is the page's
-// size. The consumers stay, which shows other listings that letters are out.
+// size. The consumers stay, which shows other listings that letters are out. A
+// quorum queue counts even a cancelled one, for as long as it holds any.
 type listing struct {
-	queue string
+	letterbox
 	room  *semaphore.Weighted
-	yield func(adapters.Delivery, error) bool
+	visit func(adapters.Page) error
+	limit int // the queue's delivery limit, or 0 for none
 
 	conn    *conn
 	channel *amqp.Channel
-	page    <-chan amqp.Delivery
-	size    int // of the page
+	held    int // letters that were passed over on that channel
+
+	page    <-chan amqp.Delivery // nil once its consumer is cancelled
+	size    int                  // of the page
+	unread  int                  // of the page
+	turned  time.Time            // when the page was opened
 	pages   int
 	sighted bool // the queue is known not to be empty
+
+	oldest   time.Time       // when the first letter that was passed over came
+	resolved []uint64        // the page's tags that are yet to be acked
+	acked    []*amqp.Channel // those that have carried acks
 }
 
 func weight(size int) int64 { return int64(min(size, browseBytes)) }
 
-func (l *listing) run(ctx context.Context, b *Broker) (err error) {
-	if l.conn, err = b.dial(ctx, b.life, "dead letters", l.room); err != nil {
-		return err
+func (l *listing) run(ctx context.Context) error {
+	if l.foreign() {
+		if err := l.vet(ctx); err != nil {
+			return err
+		}
 	}
-	defer l.leave(func() { l.conn.close(ctx) })
-
 	left, err := l.awaitTurn(ctx)
 	for err == nil && left > 0 {
 		var peak int
-		if peak, err = l.read(ctx); err != nil {
+		if peak, err = l.visitPage(ctx); err != nil {
 			break
 		}
 		if left -= l.size; left > 0 {
-			if err = l.turnPage(ctx, min(left, maxPage, max(browseBytes/peak, 1))); err != nil {
-				err = fmt.Errorf("%w: %w", adapters.ErrPartial, err)
+			err = cmp.Or(ctx.Err(), l.overdue())
+			if err == nil {
+				err = l.nextPage(ctx, min(left, l.paced(), max(browseBytes/peak, 1)))
 			}
 		}
 	}
+	return err
+}
+
+// paced returns a size for the next page that the caller is likely to get through
+// long before the ack timeout, however slowly it works.
+func (l *listing) paced() int {
+	share := float64(ackMargin(l.cfg.RabbitMQ)) / float64(max(time.Since(l.turned), 1))
+	return min(max(int(float64(l.size)*min(share, 8)), 1), maxPage)
+}
+
+// overdue fails once a letter has been held for nearly the ack timeout.
+func (l *listing) overdue() error {
+	r := l.cfg.RabbitMQ
+	if time.Since(cmp.Or(l.oldest, l.turned)) < r.AckTimeout-2*ackMargin(r) {
+		return nil
+	}
+	return fmt.Errorf("%w: the letters that stay cannot be held past the ack timeout of %v: run it again for the rest", adapters.ErrPartial, r.AckTimeout)
+}
+
+func (l *listing) nextPage(ctx context.Context, size int) (err error) {
+	if len(l.acked) > 0 {
+		ctx = context.WithoutCancel(ctx) // which would drop the connection, and acks with it
+	}
+	// For each ack the server searches all that its channel holds.
+	if l.held >= maxPage {
+		err = l.openChannel(ctx)
+	}
+	if err == nil {
+		err = l.turnPage(ctx, size)
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", adapters.ErrPartial, err)
+	}
+	return nil
+}
+
+func (l *listing) openChannel(ctx context.Context) (err error) {
+	l.held = 0
+	l.channel, err = l.conn.channel(ctx)
 	return err
 }
 
@@ -105,7 +189,7 @@ func (l *listing) awaitTurn(ctx context.Context) (int, error) {
 // count is one try of awaitTurn. Its page has one letter, which always finds
 // room, so the server's answers cannot get stuck behind it.
 func (l *listing) count(ctx context.Context) (total int, sure bool, err error) {
-	if l.channel, err = l.conn.channel(ctx); err != nil {
+	if err := l.openChannel(ctx); err != nil {
 		return 0, false, err
 	}
 	before, err := l.inspect(ctx)
@@ -147,7 +231,7 @@ func (l *listing) inspect(ctx context.Context) (q amqp.Queue, err error) {
 }
 
 func (l *listing) turnPage(ctx context.Context, size int) error {
-	l.size = size
+	l.size, l.unread, l.turned = size, size, time.Now()
 	l.pages++
 	return l.conn.call(ctx, func() (err error) {
 		if err = l.channel.Qos(size, 0, false); err == nil {
@@ -157,37 +241,65 @@ func (l *listing) turnPage(ctx context.Context, size int) error {
 	})
 }
 
-// read yields the page, and returns the size of its largest letter.
-func (l *listing) read(ctx context.Context) (peak int, err error) {
-	timer := time.NewTimer(browseWait)
-	defer timer.Stop()
-	for range l.size {
-		timer.Reset(browseWait)
-		select {
-		case raw, ok := <-l.page:
-			if ctx.Err() != nil {
-				return 0, ctx.Err()
-			}
-			if !ok {
-				return 0, fmt.Errorf("%w: the connection was lost, or the queue deleted", adapters.ErrPartial)
-			}
-			l.room.Release(weight(len(raw.Body)))
-			peak = max(peak, len(raw.Body))
-			d := decode(raw.Body, "")
-			if d.Message.Origin.Topic = l.queue; !l.yield(d, nil) {
-				return 0, errStopped
-			}
-		case <-timer.C:
-			return 0, fmt.Errorf("%w: the letters stopped coming: another client may have taken them", adapters.ErrPartial)
-		case <-ctx.Done():
+// visitPage hands the page over, in parts if its letters are larger than those
+// before them, and returns the size of its largest.
+func (l *listing) visitPage(ctx context.Context) (peak int, err error) {
+	for err == nil && l.unread > 0 {
+		p := portion{listing: l}
+		err = p.read(ctx)
+		if ctx.Err() != nil {
 			return 0, ctx.Err()
 		}
+		if peak = max(peak, p.peak); len(p.letters) > 0 {
+			err = cmp.Or(l.visit(adapters.Page{Letters: p.letters, Resolve: p.resolve}), err)
+		}
+		if passed := len(p.letters) - p.gone; passed > 0 {
+			l.held, l.oldest = l.held+passed, cmp.Or(l.oldest, l.turned)
+		}
 	}
-	return peak, nil
+	if err == nil {
+		err = l.ack(context.WithoutCancel(ctx))
+	}
+	return peak, err
 }
 
-// leave closes the channel or the connection while it discards the rest of the
-// page, behind which the server's answer comes.
+// A portion is as much of a page as the caller gets at once.
+type portion struct {
+	*listing
+	letters []adapters.Delivery
+	tags    []uint64 // 0 for a letter that is resolved
+	peak    int
+	gone    int
+}
+
+func (p *portion) read(ctx context.Context) error {
+	timer := time.NewTimer(browseWait)
+	defer timer.Stop()
+	for bytes := 0; p.unread > 0 && bytes < browseBytes; p.unread-- {
+		timer.Reset(browseWait)
+		select {
+		case raw, ok := <-p.page:
+			if !ok {
+				return fmt.Errorf("%w: the connection was lost, or the queue deleted", adapters.ErrPartial)
+			}
+			p.room.Release(weight(len(raw.Body)))
+			bytes, p.peak = bytes+len(raw.Body), max(p.peak, len(raw.Body))
+			d, returns := p.letter(&raw)
+			if p.limit > 0 && returns >= p.limit/2 {
+				return p.wouldWear(fmt.Sprintf("a letter has been given back %d times, and the server drops it after %d", returns, p.limit))
+			}
+			p.letters, p.tags = append(p.letters, d), append(p.tags, raw.DeliveryTag)
+		case <-timer.C:
+			return fmt.Errorf("%w: the letters stopped coming: another client may have taken them", adapters.ErrPartial)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// leave ends the consumer, the channel or the connection while it discards the rest
+// of the page, behind which the server's answer comes.
 func (l *listing) leave(shut func()) {
 	var discarding sync.WaitGroup
 	if page := l.page; page != nil {

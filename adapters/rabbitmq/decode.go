@@ -43,6 +43,7 @@ func bookkeeping(name string) bool {
 // properties are those of a message's properties that Ferry has a use for.
 type properties struct {
 	headers   message.Headers
+	server    message.Headers // those that the server wrote
 	messageID []byte
 	timestamp time.Time
 }
@@ -71,7 +72,7 @@ func parseProperties(raw []byte) properties {
 	text(contentType)
 	text(contentEncoding)
 	if present() {
-		p.headers = appendTable(p.headers, r.long())
+		p.addTable(r.long())
 	}
 	for range 2 { // delivery mode and priority
 		if present() {
@@ -91,25 +92,29 @@ func parseProperties(raw []byte) properties {
 	return p
 }
 
-func appendTable(dst message.Headers, table []byte) message.Headers {
+func (p *properties) addTable(table []byte) {
 	for r := (fields{rest: table}); r.more(); {
 		from := r.rest
 		h := message.Header{Key: string(r.short()), Value: r.value()}
 		if r.failed {
 			h = message.Header{Key: unreadable, Value: from}
 		}
-		if !bookkeeping(h.Key) {
-			dst = append(dst, h)
+		if bookkeeping(h.Key) {
+			p.server = append(p.server, h)
+		} else {
+			p.headers = append(p.headers, h)
 		}
 	}
-	return dst
 }
 
 // decode turns a body that came through a socket into a delivery. Its Type is
 // routingKey unless Ferry's header gives another.
 func decode(folded []byte, routingKey string) adapters.Delivery {
 	raw, body := split(folded)
-	p := parseProperties(raw)
+	return parseProperties(raw).delivery(body, routingKey)
+}
+
+func (p properties) delivery(body []byte, routingKey string) adapters.Delivery {
 	d := adapters.Delivery{Message: message.Message{Type: routingKey, Body: body, Headers: p.headers, Time: p.timestamp}}
 	m := &d.Message
 	if version, _ := m.Headers.Get(wire.Spill); string(version) == spillVersion {
