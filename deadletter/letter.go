@@ -114,6 +114,9 @@ func (q *Queue) read(d *adapters.Delivery) Letter {
 		// the broker itself gave up on still has its history.
 		l.ID = uuid.NewSHA1(uuid.Nil, fmt.Append(slices.Clip(d.Message.Body), d.Message.Origin, d.Message.ID)).String()
 	}
+	if state == nil {
+		state = readForeign(&l.Message)
+	}
 	if state == nil || state.Writer != "" && !l.named {
 		l.Message.ID = cmp.Or(l.Message.ID, d.ForeignID)
 	}

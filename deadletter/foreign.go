@@ -1,0 +1,217 @@
+package deadletter
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/internal/keys"
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+const (
+	springKafka  = "spring-kafka"
+	kafkaConnect = "kafka-connect"
+
+	maxForeignStack = 4096
+)
+
+// foreignPrefixes map the headers that other writers add to the names used here.
+var foreignPrefixes = []struct{ prefix, name, writer string }{
+	{"kafka_dlt-", "", springKafka},
+	{"kafka_original-", "original-", springKafka},
+	{"kafka_exception-", "exception-", springKafka},
+	{"kafka_key-exception-", "key-exception-", springKafka},
+	{"kafka_deliveryAttempt", "delivery-attempt", springKafka},
+	{"retry_topic-", "retry-", springKafka},
+	{"__connect.errors.", "", kafkaConnect},
+}
+
+var kafkaTopic = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+// A testimony is what the writers' headers say. Each hop may add a set of them,
+// so the origin is from the first and the failure from the last.
+type testimony struct {
+	writer, topic, group string
+	position             map[string]int64 // partition, offset and timestamp; negative if malformed
+
+	class, cause, text, stack string
+	attempts                  int64
+}
+
+// readForeign returns the state of a letter from Spring Kafka or Kafka Connect,
+// and makes m the message that they were given. For any other it returns nil.
+func readForeign(m *message.Message) *wire.State {
+	if !slices.ContainsFunc(m.Headers, func(h message.Header) bool { _, writer := foreignName(h.Key); return writer != "" }) {
+		return nil
+	}
+	t := testimony{position: map[string]int64{}}
+	var own message.Headers
+	for _, h := range m.Headers {
+		switch name, writer := foreignName(h.Key); writer {
+		case springKafka:
+			t.spring(name, h.Value)
+		case kafkaConnect:
+			t.connect(name, string(h.Value))
+		default:
+			own = append(own, h)
+		}
+	}
+	if t.writer == "" {
+		return nil
+	}
+	m.Headers = own
+	state := &wire.State{Writer: t.writer, Reason: wire.Rejected, Topic: t.topic, Origin: m.Origin, Attempts: int(max(t.attempts, 1))}
+	if state.Attempts > 1 {
+		state.Reason = wire.Exhausted
+	}
+	if keys.Storable(t.group) {
+		state.Group = t.group
+	}
+	t.unwrap()
+	failure := wire.Failure{Attempt: state.Attempts, Error: t.text, Type: t.class}
+	// Connect gives a letter its original's timestamp, and ferry-time hides Spring's.
+	if t.writer == springKafka && m.ID == "" {
+		failure.Time = m.Time
+	}
+	state.Record(failure)
+	state.Stack = wire.Cut(t.stack, maxForeignStack)
+	t.restore(m, state)
+	return state
+}
+
+func foreignName(key string) (name, writer string) {
+	for _, p := range foreignPrefixes {
+		if rest, ok := strings.CutPrefix(key, p.prefix); ok {
+			return p.name + rest, p.writer
+		}
+	}
+	return "", ""
+}
+
+func (t *testimony) spring(name string, value []byte) {
+	switch name = strings.TrimPrefix(name, "key-"); name {
+	case "original-topic":
+		t.from(springKafka, string(value))
+	case "original-partition", "original-offset", "original-timestamp":
+		t.at(strings.TrimPrefix(name, "original-"), bigEndian(value))
+	case "original-consumer-group":
+		t.group = cmp.Or(t.group, string(value))
+	case "exception-fqcn":
+		t.failed(springKafka, string(value))
+	case "exception-cause-fqcn":
+		t.cause = string(value)
+	case "exception-message":
+		t.text = string(value)
+	case "exception-stacktrace":
+		t.stack = string(value)
+	case "retry-attempts": // the number of the attempt that would come next
+		t.tried(bigEndian(value) - 1)
+	case "delivery-attempt":
+		t.tried(bigEndian(value))
+	}
+}
+
+func (t *testimony) connect(name, value string) {
+	switch name {
+	case "topic":
+		t.from(kafkaConnect, value)
+	case "partition", "offset":
+		n, err := strconv.ParseInt(value, 10, 64)
+		if err != nil {
+			n = -1
+		}
+		t.at(name, n)
+	case "connector.name":
+		t.group = cmp.Or(t.group, "connect-"+value) // a sink's group, unless it was overridden
+	case "exception.class.name":
+		t.failed(kafkaConnect, value)
+	case "exception.message":
+		t.text = value
+	case "exception.stacktrace":
+		t.stack = value
+	}
+}
+
+func (t *testimony) from(writer, topic string) {
+	if t.writer = writer; t.topic == "" && kafkaTopic.MatchString(topic) {
+		t.topic = topic
+	}
+}
+
+func (t *testimony) at(name string, n int64) {
+	if _, known := t.position[name]; !known {
+		t.position[name] = n
+	}
+}
+
+// failed begins a failure: both writers put the class before the rest.
+func (t *testimony) failed(writer, class string) {
+	t.writer, t.class, t.cause, t.text, t.stack = writer, class, "", "", ""
+}
+
+func (t *testimony) tried(n int64) {
+	if n <= math.MaxUint16 {
+		t.attempts = max(t.attempts, n)
+	}
+}
+
+// unwrap puts what the listener threw in the place of Spring's wrapper.
+func (t *testimony) unwrap() {
+	if t.cause == "" || !strings.HasPrefix(t.class, "org.springframework.kafka.listener.") {
+		return
+	}
+	t.class = t.cause
+	if _, rest, ok := strings.Cut(t.stack, "\nCaused by: "+t.cause); ok {
+		t.stack = t.cause + rest
+	}
+	// Versions differ in how they join the two messages, and some leave one out.
+	if _, text, ok := strings.Cut(t.text, "; nested exception is "+t.cause+": "); ok {
+		t.text = text
+	} else if _, text, ok := strings.Cut(t.text, "; "); ok {
+		t.text = text
+	} else if strings.HasPrefix(t.stack, t.cause) {
+		line, _, _ := strings.Cut(t.stack, "\n")
+		t.text = strings.TrimSpace(strings.TrimPrefix(line, t.cause+": "))
+	}
+}
+
+// restore gives m the origin, time and ID that it has when Ferry reads the
+// original, so that a replay has the same idempotency key.
+func (t *testimony) restore(m *message.Message, state *wire.State) {
+	number := func(name string) (int64, bool) {
+		n, known := t.position[name]
+		return n, known && n >= 0
+	}
+	if millis, ok := number("timestamp"); ok && m.ID == "" && time.UnixMilli(millis).UTC().Year() <= 9999 {
+		m.Time = time.UnixMilli(millis)
+	}
+	m.ID = cmp.Or(m.ID, keys.CloudEvent(m))
+	partition, hasPartition := number("partition")
+	offset, hasOffset := number("offset")
+	if t.topic == "" || !hasPartition || !hasOffset || partition > math.MaxInt32 {
+		return
+	}
+	state.Origin = message.Origin{Topic: t.topic, Partition: int32(partition), Offset: offset}
+	m.ID = cmp.Or(m.ID, fmt.Sprintf("kafka:%s:%d:%d:%d", t.topic, partition, offset, max(m.Time.UnixMilli(), -1)))
+}
+
+// bigEndian reads a Java byte, int or long. It is negative for anything else.
+func bigEndian(b []byte) int64 {
+	switch len(b) {
+	case 1:
+		return int64(int8(b[0]))
+	case 4:
+		return int64(int32(binary.BigEndian.Uint32(b)))
+	case 8:
+		return max(int64(binary.BigEndian.Uint64(b)), -1)
+	}
+	return -1
+}
