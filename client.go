@@ -43,10 +43,10 @@ func Open(ctx context.Context, path string, opts ...Option) (*Client, error) {
 	return New(ctx, cfg, opts...)
 }
 
-// New checks cfg, connects to its broker, its dedupe store and its outbox, and
-// creates or verifies all that its topics and subscriptions need. So a message
-// that is published before the first [Client.Run] is kept. The context bounds
-// this call alone.
+// New checks cfg and holds it to its policy. Then it connects to its broker, its
+// dedupe store and its outbox, and creates or verifies all that its topics and
+// subscriptions need. So a message that is published before the first
+// [Client.Run] is kept. The context bounds this call alone.
 func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error) {
 	var o options
 	for _, opt := range opts {
@@ -54,6 +54,9 @@ func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error
 	}
 	cfg, err := cfg.Resolve()
 	if err != nil {
+		return nil, err
+	}
+	if err := cfg.Enforce(o.Logger); err != nil {
 		return nil, err
 	}
 	c := &Client{cfg: cfg, options: o, outbox: &outbox.Outbox{}}

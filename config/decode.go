@@ -16,6 +16,9 @@ type decoder struct {
 	failed   map[string]bool // the settings that could not be read
 	problems []*Problem
 
+	// guessed, if it is not nil, lets variables be unset, and lists them by setting.
+	guessed map[string][]string
+
 	isPolicy bool
 	unknown  []*Problem // a policy's unknown keys, which are not among its problems
 }
@@ -41,7 +44,7 @@ func isBrokerBlock(key string) bool { return key == "kafka" || key == "rabbitmq"
 func blockInUse(root *node, env environment) string {
 	for _, e := range root.entries {
 		if e.key == "broker" {
-			url, _ := env.expand(e.value.text)
+			url, _, _ := env.guess(e.value.text)
 			broker, _ := endpoint.Parse(url)
 			return brokerBlocks[broker.Scheme]
 		}
@@ -196,7 +199,9 @@ func (d *decoder) decodeScalar(text string, v reflect.Value, at place) {
 	origin := ""
 	if d.active(at) {
 		expanded, err := d.env.expand(text)
-		if err != nil {
+		if err != nil && d.guess(text, v, at) {
+			return
+		} else if err != nil {
 			d.report(at, err.Error())
 			return
 		}
@@ -220,4 +225,21 @@ func (d *decoder) decodeScalar(text string, v reflect.Value, at place) {
 	case at.block == "" && !slices.Contains(mayBeEmpty, at.path):
 		d.refuse(at, "is empty"+origin+": give a value, or remove the key")
 	}
+}
+
+// guess reports whether it has dealt with a value whose variables are not all
+// set. Only plain text gets a stand-in: another setting keeps its default.
+func (d *decoder) guess(text string, v reflect.Value, at place) bool {
+	if d.guessed == nil {
+		return false
+	}
+	expanded, unset, err := d.env.guess(text)
+	if err != nil {
+		return false
+	}
+	if v.Type() == reflect.TypeFor[string]() {
+		v.SetString(expanded)
+	}
+	d.guessed[at.path] = unset
+	return true
 }

@@ -4,8 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
+
+// maxGuesses bounds the work on one value.
+const maxGuesses = 100
 
 // An environment looks variables up, as [os.LookupEnv] does.
 type environment func(name string) (string, bool)
@@ -22,7 +26,7 @@ var (
 // in its turn.
 func (env environment) expand(text string) (string, error) {
 	var out strings.Builder
-	var unset []string
+	var unset unsetError
 	for {
 		m := opening.FindStringSubmatchIndex(text)
 		if m == nil {
@@ -51,13 +55,37 @@ func (env environment) expand(text string) (string, error) {
 		}
 		text = text[m[1]:]
 	}
-	switch len(unset) {
-	case 0:
-		return out.String() + text, nil
-	case 1:
-		return "", fmt.Errorf("the variable %s is not set: set it, or give a default as in ${%[1]s:-value}", unset[0])
+	if len(unset) > 0 {
+		return "", unset
 	}
-	return "", fmt.Errorf("the variables %s are not set: set them, or give defaults as in ${NAME:-value}", list(unset, "and"))
+	return out.String() + text, nil
+}
+
+// An unsetError lists variables.
+type unsetError []string
+
+func (names unsetError) Error() string {
+	if len(names) == 1 {
+		return fmt.Sprintf("the variable %s is not set: set it, or give a default as in ${%[1]s:-value}", names[0])
+	}
+	return fmt.Sprintf("the variables %s are not set: set them, or give defaults as in ${NAME:-value}", list(names, "and"))
+}
+
+// guess is expand with each unset variable's name standing in for its value.
+func (env environment) guess(text string) (expanded string, unset []string, err error) {
+	standIn := environment(func(name string) (string, bool) {
+		if slices.Contains(unset, name) {
+			return name, true
+		}
+		return env(name)
+	})
+	for {
+		var more unsetError
+		if expanded, err = standIn.expand(text); !errors.As(err, &more) || len(unset) > maxGuesses {
+			return expanded, unset, err
+		}
+		unset = append(unset, more...)
+	}
 }
 
 // YAML would take the punctuation of a reference inside [ ] or { } for its own.

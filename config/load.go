@@ -44,23 +44,33 @@ func parse(file string, data []byte, env environment) (Config, error) {
 	if root == nil {
 		return Config{}, join(file, problems)
 	}
-	c := Config{source: &source{file: file, lines: map[string]int{}}}
-	d := decoder{env: env, lines: c.source.lines, inUse: blockInUse(root, env), failed: map[string]bool{}}
-	d.decode(root, reflect.ValueOf(&c).Elem(), place{})
-	problems = append(problems, d.problems...)
-	c.source.policy = c.Policy
+	d := decoder{env: env}
+	c := d.config(file, root)
 	c, faults := c.withPolicy()
-	problems = append(problems, faults...)
+	if problems = slices.Concat(problems, faults, d.validate(c)); len(problems) > 0 {
+		return Config{}, join(file, problems)
+	}
+	return c, nil
+}
 
+// config decodes a service's file as it is written.
+func (d *decoder) config(file string, root *node) Config {
+	c := Config{source: &source{file: file, lines: map[string]int{}}}
+	d.lines, d.inUse, d.failed = c.source.lines, blockInUse(root, d.env), map[string]bool{}
+	d.decode(root, reflect.ValueOf(&c).Elem(), place{})
+	c.source.policy = c.Policy
+	return c
+}
+
+// validate returns the problems of decoding c, and those that do not follow from them.
+func (d *decoder) validate(c Config) []*Problem {
+	problems := d.problems
 	for _, p := range c.withDefaults().validate() {
 		if !d.explains(p.Key) {
 			problems = append(problems, p)
 		}
 	}
-	if len(problems) > 0 {
-		return Config{}, join(file, problems)
-	}
-	return c, nil
+	return problems
 }
 
 // join returns nil if there are no problems.

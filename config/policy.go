@@ -16,20 +16,30 @@ const (
 	policyVersion  = 1
 )
 
-// A policy is the platform team's file. Nothing changes it once it is read, so
-// copies of a config share it.
+// A policy is the platform team's file. Copies of a config share it, and only
+// warned changes once it is read.
 type policy struct {
-	Version    int             `yaml:"version"`
-	Enforce    enforcement     `yaml:"enforce"`
-	Naming     naming          `yaml:"naming"`
+	// Version is 1. It is required.
+	Version int `yaml:"version"`
+	// Enforce says what breaking a limit does. Default: refuse.
+	Enforce enforcement `yaml:"enforce"`
+	// Naming names each group's private topics or queues. A change strands what is
+	// under the old names.
+	Naming naming `yaml:"naming"`
+	// DelaySteps are the waits that have a topic or queue, shortest first.
+	// Default: 1s, 10s, 1m, 10m, 1h.
 	DelaySteps []time.Duration `yaml:"delay_steps"`
-	Defaults   policyDefaults  `yaml:"defaults"`
-	Limits     limits          `yaml:"limits"`
-	Rules      []rule          `yaml:"rules"`
+	// Defaults replace Ferry's own, where a service has not chosen.
+	Defaults policyDefaults `yaml:"defaults"`
+	// Limits hold for every service, unless a rule replaces them.
+	Limits limits `yaml:"limits"`
+	// Rules change limits for some topics or groups. A later one wins.
+	Rules []rule `yaml:"rules"`
 
 	source  *source
 	layers  []layer    // Limits, and then the rules
 	notices []*Problem // faults that stop no service, but fail a check
+	warned  warnings
 }
 
 type enforcement string
@@ -40,8 +50,11 @@ const (
 )
 
 type naming struct {
-	Delay       string `yaml:"delay"`
-	Replay      string `yaml:"replay"`
+	// Delay defaults to {group}.retry.{step}.
+	Delay string `yaml:"delay"`
+	// Replay defaults to {group}.replay.
+	Replay string `yaml:"replay"`
+	// DeadLetters defaults to {group}.dlq.
 	DeadLetters string `yaml:"dead_letters"`
 }
 
@@ -66,24 +79,31 @@ type kafkaDefaults struct {
 }
 
 type rule struct {
-	Topic   string      `yaml:"topic"`
-	Group   string      `yaml:"group"`
+	// Topic is a glob on the broker's name for a topic. Default: any.
+	Topic string `yaml:"topic"`
+	// Group is a glob on the broker's name for a group. Default: any.
+	Group string `yaml:"group"`
+	// Enforce is for this rule's limits. Default: the policy's.
 	Enforce enforcement `yaml:"enforce"`
 	Limits  limits      `yaml:"limits"`
 }
 
 type limits struct {
-	Attempts            span[int]            `yaml:"attempts"`
-	Delay               span[time.Duration]  `yaml:"delay"`
+	Attempts span[int] `yaml:"attempts"`
+	// Delay bounds each wait between attempts, those of retry.After too.
+	Delay span[time.Duration] `yaml:"delay"`
+	// RetryWindow bounds the sum of a schedule's waits.
 	RetryWindow         least[time.Duration] `yaml:"retry_window"`
 	DeadLetterRetention span[time.Duration]  `yaml:"dead_letter_retention"`
 	Ordering            []Ordering           `yaml:"ordering"`
-	Idempotency         need                 `yaml:"idempotency"`
-	OnMissing           []OnMissing          `yaml:"on_missing"`
-	Brokers             []brokerKind         `yaml:"brokers"`
-	Topology            []Topology           `yaml:"topology"`
-	ReplicationFactor   least[int]           `yaml:"replication_factor"`
-	MinInsyncReplicas   least[int]           `yaml:"min_insync_replicas"`
+	// Idempotency says whether a subscription needs a dedupe store.
+	Idempotency need         `yaml:"idempotency"`
+	OnMissing   []OnMissing  `yaml:"on_missing"`
+	Brokers     []brokerKind `yaml:"brokers"`
+	// Topology is verify to forbid creating anything, or create to allow both.
+	Topology          Topology   `yaml:"topology"`
+	ReplicationFactor least[int] `yaml:"replication_factor"`
+	MinInsyncReplicas least[int] `yaml:"min_insync_replicas"`
 }
 
 type amount interface{ int | time.Duration }

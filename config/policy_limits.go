@@ -2,9 +2,13 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -52,17 +56,41 @@ func (c Config) Violations() []*Violation {
 	return j.found
 }
 
-// PolicyWarnings returns the faults of a resolved config's policy that stop no
-// service, such as a key that only a newer Ferry knows.
-func (c Config) PolicyWarnings() []Problem {
+// Enforce returns the [Config.Violations] that refuse, joined with [errors.Join].
+// It logs those that warn, and the keys of the policy that this Ferry does not
+// know, once for c and all its copies. A nil log is the one given before, or else
+// slog.Default().
+func (c Config) Enforce(log *slog.Logger) error {
 	if c.policy == nil {
 		return nil
 	}
-	warnings := make([]Problem, len(c.policy.notices))
-	for i, notice := range c.policy.notices {
-		warnings[i] = *notice
+	warned := &c.policy.warned
+	if log != nil {
+		warned.log.Store(log)
 	}
-	return warnings
+	for _, notice := range c.policy.notices {
+		warned.once("a part of the policy is not understood or not consistent", notice)
+	}
+	var refusals []error
+	for _, v := range c.Violations() {
+		if v.Limit.Warn {
+			warned.once("a setting is outside the policy", v)
+		} else {
+			refusals = append(refusals, v)
+		}
+	}
+	return errors.Join(refusals...)
+}
+
+type warnings struct {
+	log  atomic.Pointer[slog.Logger]
+	seen sync.Map
+}
+
+func (w *warnings) once(message string, problem error) {
+	if _, seen := w.seen.LoadOrStore(problem.Error(), true); !seen {
+		cmp.Or(w.log.Load(), slog.Default()).Warn(message, "problem", problem.Error())
+	}
 }
 
 // A judge holds a config's settings against one stack after another.
@@ -105,7 +133,13 @@ func within[T amount](j *judge, key, is string, value T, limit string, of func(l
 
 func (j *judge) service() {
 	among(j, "broker", j.cfg.brokerKind(), "brokers", func(l limits) []brokerKind { return l.Brokers })
-	among(j, "topology", j.cfg.Topology, "topology", func(l limits) []Topology { return l.Topology })
+	j.topology("topology", j.cfg.Topology)
+}
+
+func (j *judge) topology(key string, t Topology) {
+	if t != TopologyVerify {
+		among(j, key, t, "topology", func(l limits) []Topology { return []Topology{l.Topology} })
+	}
 }
 
 func (j *judge) dedupe() {
@@ -172,7 +206,7 @@ func (p *policy) strayDefaults() (refused, warned []*Problem) {
 	j := judge{stack: p.layers[:1], cfg: Config{source: p.source, Broker: "kafka://any", Topology: TopologyCreate}}
 	j.cfg.Kafka.ReplicationFactor, j.cfg.Kafka.MinInsyncReplicas = d.Kafka.ReplicationFactor, d.Kafka.MinInsyncReplicas
 	j.subscription("defaults", d.sample())
-	among(&j, "defaults.topology", d.Topology, "topology", func(l limits) []Topology { return l.Topology })
+	j.topology("defaults.topology", d.Topology)
 	j.replication(floors(j.stack))
 	for _, v := range j.found {
 		key := "defaults." + strings.TrimPrefix(v.Key, "defaults.")

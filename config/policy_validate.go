@@ -169,7 +169,7 @@ func (v *validator) limits(key string, l limits) {
 	eachOneOf(v, key+".ordering", l.Ordering, OrderingNone, OrderingKey, OrderingStrict)
 	eachOneOf(v, key+".on_missing", l.OnMissing, OnMissingRun, OnMissingDeadLetter)
 	eachOneOf(v, key+".brokers", l.Brokers, brokerKinds...)
-	eachOneOf(v, key+".topology", l.Topology, TopologyCreate, TopologyVerify)
+	optional(v, key+".topology", l.Topology, TopologyCreate, TopologyVerify)
 }
 
 // contradictions finds the limits that no service could keep, in a policy whose

@@ -54,7 +54,7 @@ func TestInvalidConfigIsRefused(t *testing.T) {
 		"broker: rabbitmq://h":                         "1: broker: unknown scheme: did you mean amqp://?",
 		"broker: nats://h":                             "1: broker: unknown scheme: use kafka://",
 		"broker: local://":                             "1: broker: names no file",
-		broker + "policy: p.yaml":                      "2: policy: this version of Ferry enforces no policy",
+		broker + "policy: p.yaml":                      "2: policy: the policy cannot be read",
 		broker + "idempotency: {store: postgress://h}": "2: idempotency.store: unknown scheme: did you mean postgres://?",
 		broker + "idempotency: {store: sqlite3://f}":   "2: idempotency.store: unknown scheme: did you mean sqlite://?",
 		broker + "idempotency: {retention: 10s}":       "2: idempotency.retention: is shorter than the lease (30s)",

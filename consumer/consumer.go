@@ -21,6 +21,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/claims"
+	"github.com/ferry/ferry/internal/enforce"
 	"github.com/ferry/ferry/internal/redact"
 	"github.com/ferry/ferry/message"
 )
@@ -53,22 +54,20 @@ type Consumer struct {
 	closed   bool
 }
 
-// New returns a consumer, or every reason why the broker or the options cannot
-// give what cfg asks for. It does no I/O: the caller provisions the broker.
+// New returns a consumer, or every reason why the policy, the broker or the
+// options cannot give what cfg asks for. It does no I/O but to read the policy:
+// the caller provisions the broker.
 func New(cfg config.Config, broker adapters.Broker, opts Options) (*Consumer, error) {
 	cfg, err := cfg.Resolve()
 	if err != nil {
 		return nil, err
 	}
-	problems := []error{broker.Check()}
+	problems := []error{enforce.Policy(cfg, broker, opts.Logger), broker.Check()}
 	switch dedupe := cfg.Idempotency.Store != "none" && cfg.Idempotency.Store != ""; {
 	case dedupe && opts.Store == nil:
 		problems = append(problems, cfg.Problem("idempotency.store", "names a store, but Options.Store is nil: open it, or set store: none"))
 	case !dedupe && opts.Store != nil:
 		problems = append(problems, cfg.Problem("idempotency.store", "names no store, but Options.Store is set: name it, or leave the option out"))
-	}
-	if os.Getenv("FERRY_POLICY") != "" {
-		problems = append(problems, errors.New("FERRY_POLICY is set, but this version of Ferry enforces no policy: unset it"))
 	}
 	if err := errors.Join(problems...); err != nil {
 		return nil, err

@@ -52,6 +52,7 @@ func (s *subscription) charge(j *job, f *failure, reason wire.Reason) {
 		return
 	}
 	s.record(state, f)
+	delay = s.limitDelay(state.Attempts, delay)
 	state.Due = time.Now().Add(delay + jitter(delay))
 	s.handler.counts.retried.Add(1)
 	if s.logLimit.Allow() {

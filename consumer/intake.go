@@ -19,7 +19,8 @@ import (
 const (
 	receiveBatch = 256
 
-	// maxHold is how early a retry may arrive and still wait in memory.
+	// maxHold is how early a retry may arrive and still wait in memory, unless
+	// the shortest step is longer: going round again would then make it late.
 	maxHold = 5 * time.Second
 )
 
@@ -122,12 +123,12 @@ func (s *subscription) admit(jobs []*job) {
 			s.ack(j)
 		case j.ripe():
 			s.enqueue(j)
-		case time.Until(j.state.Due) <= maxHold && !s.notDue.full():
+		case time.Until(j.state.Due) <= max(maxHold, s.firstStep) && !s.notDue.full():
 			s.parkUntilDue(j)
 		default:
 			// Round again, for at least the shortest step so that it does not spin.
 			j.active = true
-			s.tasks.Go(func() { s.forward(j, route.Steps(s.cfg)[0]) })
+			s.tasks.Go(func() { s.forward(j, s.firstStep) })
 		}
 	}
 	s.dispatch()

@@ -51,6 +51,7 @@ type attempt struct {
 type setup struct {
 	config.Subscription
 	noStore bool
+	policy  string // a path
 
 	// By default the broker hands out a strict key's messages together, as a
 	// partition does, and so suits one member at a time. With exclusive set it
@@ -64,6 +65,7 @@ func withRig(t *testing.T, s setup, test func(*rig)) {
 		s.Topics = []string{"orders"}
 		r := &rig{T: t, setup: s, began: time.Now(), done: map[string]time.Time{}, cfg: config.Config{
 			Broker:        "memory://",
+			Policy:        s.policy,
 			Idempotency:   config.Idempotency{Store: "none"},
 			Topics:        map[string]config.Topic{"orders": {Name: "prod.orders", Ordered: s.Ordering == config.OrderingStrict}},
 			Subscriptions: map[string]config.Subscription{"billing": s.Subscription, "audit": {Topics: s.Topics}},

@@ -111,11 +111,13 @@ func TestComposingByHandCannotDropWhatTheConfigAsksFor(t *testing.T) {
 		_, err := consumer.New(r.cfg, r.broker, consumer.Options{})
 		r.wantError(err, "idempotency.store: names a store, but Options.Store is nil")
 
-		r.Setenv("FERRY_POLICY", "policy.yaml")
 		r.cfg.Idempotency = config.Idempotency{Store: "none"}
 		_, err = consumer.New(r.cfg, r.broker, consumer.Options{Store: r.store})
 		r.wantError(err, "but Options.Store is set")
-		r.wantError(err, "FERRY_POLICY is set")
+
+		r.Setenv("FERRY_POLICY", "policy.yaml")
+		_, err = consumer.New(r.cfg, r.broker, consumer.Options{})
+		r.wantError(err, "FERRY_POLICY: the policy cannot be read")
 	})
 }
 

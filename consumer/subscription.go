@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/claims"
 	"github.com/ferry/ferry/internal/lanes"
+	"github.com/ferry/ferry/internal/route"
 )
 
 // After the drain time, a shutdown takes at most the sum of these.
@@ -36,6 +37,9 @@ type subscription struct {
 	logLimit *rate.Limiter
 	keeper   *claims.Keeper // nil without a store, and so is gate
 	gate     *gate
+
+	limitDelay func(attempt int, asked time.Duration) time.Duration
+	firstStep  time.Duration
 
 	// A shutdown ends these in turn.
 	admitting context.Context // while work may start
@@ -73,6 +77,7 @@ func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
 	return &subscription{
 		consumer: c, name: name, cfg: cfg, handler: h,
+		limitDelay: c.cfg.DelayLimiter(name), firstStep: route.Steps(cfg)[0],
 		log:      c.opts.Logger.With("subscription", name),
 		logLimit: rate.NewLimiter(5, 50),
 		hasRoom:  make(signal, 1), hasSettled: make(signal, 1), needsSweep: make(signal, 1),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/enforce"
 	"github.com/ferry/ferry/internal/running"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/producer/internal/outgoing"
@@ -22,18 +23,21 @@ const defaultTimeout = 30 * time.Second
 // concurrent calls share round trips.
 type Producer struct {
 	broker adapters.Broker
+	topics *enforce.Topics
 }
 
-// New returns a producer, or every reason why the broker cannot give what cfg
-// asks for. It does no I/O: the caller provisions the broker, and closes it.
+// New returns a producer, or every reason why the policy or the broker cannot
+// give what cfg asks for. It does no I/O but to read the policy: the caller
+// provisions the broker, and closes it.
 func New(cfg config.Config, broker adapters.Broker) (*Producer, error) {
-	if _, err := cfg.Resolve(); err != nil {
+	cfg, err := cfg.Resolve()
+	if err != nil {
 		return nil, err
 	}
-	if err := broker.Check(); err != nil {
+	if err := errors.Join(enforce.Policy(cfg, broker, nil), broker.Check()); err != nil {
 		return nil, err
 	}
-	return &Producer{broker: broker}, nil
+	return &Producer{broker: broker, topics: enforce.NewTopics(cfg, broker)}, nil
 }
 
 // Publish sends messages, and returns nil once the broker has confirmed them
@@ -63,7 +67,11 @@ func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error 
 	now, cause := time.Now(), running.From(ctx)
 	batch := make([]adapters.Outgoing, 0, len(msgs))
 	for i, m := range msgs {
-		if err := outgoing.Validate(m); err != nil {
+		err := outgoing.Validate(m)
+		if err == nil {
+			err = p.topics.Check(m.Topic)
+		}
+		if err != nil {
 			fail(i, fmt.Errorf("%w: %w", ErrRefused, err))
 			continue
 		}

@@ -22,7 +22,8 @@ func IsPermanent(err error) bool {
 
 // After asks for the next attempt after d instead of the schedule's delay, as
 // a Retry-After header would. The attempt still counts, and d is cut to
-// [MaxDelay]. After(d, nil) is nil.
+// [MaxDelay]. A consumer also brings it within the policy's limits on each delay
+// and on their sum. After(d, nil) is nil.
 func After(d time.Duration, err error) error {
 	if err == nil {
 		return nil

@@ -38,10 +38,12 @@ func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, s
 		SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ferry.yaml", "the service's config `FILE`")
+	root.AddCommand(a.checkCommand())
 	root.AddCommand(a.dlqCommand())
 	root.AddCommand(a.migrateCommand())
 	root.AddCommand(a.outboxCommand())
 	root.AddCommand(a.publishCommand())
+	root.AddCommand(a.topologyCommand())
 	root.AddCommand(a.rewindCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)

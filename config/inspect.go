@@ -1,0 +1,281 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/endpoint"
+)
+
+// InspectOptions change what [Inspect] holds a service's config against.
+type InspectOptions struct {
+	// Policy is a path that replaces both the config's policy and FERRY_POLICY.
+	Policy string
+
+	// Broker is a URL that replaces the config's, and brings its blocks into use.
+	Broker string
+
+	// Adapter returns the problems that the broker's adapter has with a resolved
+	// config. ferry.Check sets it.
+	Adapter func(Config) error
+}
+
+// Inspect reports on a service's config or a policy, whichever the file holds.
+// It reads files and does no other I/O. A setting whose variables are not set is
+// reported as unchecked.
+func Inspect(path string, opts InspectOptions) Report { return inspect(path, opts, os.LookupEnv) }
+
+func inspect(path string, opts InspectOptions, env environment) Report {
+	in := inspection{Report: Report{File: path, Kind: "config", Findings: []Finding{}}, opts: opts}
+	data, err := readFile(path)
+	if err != nil {
+		in.add(SeverityError, &Problem{Text: "cannot be read: " + printable(err.Error())})
+	} else if root, problems := readTree(data); root != nil && isPolicy(root) {
+		in.policy(data)
+	} else if in.add(SeverityError, problems...); root != nil {
+		in.config(root, env)
+	}
+	slices.SortStableFunc(in.Findings, func(a, b Finding) int {
+		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
+	in.OK = !in.failed()
+	return in.Report
+}
+
+func isPolicy(root *node) bool {
+	has := func(keys ...string) bool {
+		return slices.ContainsFunc(root.entries, func(e entry) bool { return slices.Contains(keys, e.key) })
+	}
+	return has(keysOf(reflect.TypeFor[policy]())...) && !has("broker", "subscriptions", "topics")
+}
+
+type inspection struct {
+	Report
+	opts InspectOptions
+
+	guessed  map[string][]string // the unset variables, by setting
+	noBroker bool                // not even its scheme is known
+}
+
+func (in *inspection) add(severity Severity, problems ...*Problem) {
+	for _, p := range problems {
+		in.Findings = append(in.Findings, Finding{Severity: severity, File: cmp.Or(p.File, in.File), Line: p.Line, Key: p.Key, Text: p.Text})
+	}
+}
+
+func (in *inspection) failed() bool {
+	return slices.ContainsFunc(in.Findings, func(f Finding) bool { return f.Severity == SeverityError })
+}
+
+func (in *inspection) policy(data []byte) {
+	in.Kind = "policy"
+	p, problems := parsePolicy(in.File, data)
+	if in.add(SeverityError, problems...); p != nil {
+		in.add(SeverityError, p.notices...)
+	}
+}
+
+func (in *inspection) config(root *node, env environment) {
+	if in.opts.Broker != "" {
+		url := &node{kind: kindScalar, text: strings.ReplaceAll(in.opts.Broker, "${", "$${")}
+		others := slices.DeleteFunc(root.entries, func(e entry) bool { return e.key == "broker" })
+		root.entries = append(others, entry{key: "broker", value: url})
+	}
+	in.guessed = map[string][]string{}
+	d := decoder{env: env, guessed: in.guessed}
+	written := in.withPolicy(d.config(in.File, root))
+	in.standIn(&written)
+	in.add(SeverityError, slices.DeleteFunc(d.validate(written), in.unsure)...)
+	for _, key := range slices.Sorted(maps.Keys(in.guessed)) {
+		in.add(SeverityUnchecked, written.problem(key, in.whyUnchecked(key)))
+	}
+	invalid := in.failed()
+	if written.policy != nil {
+		in.Policy = written.PolicyFile()
+		in.add(SeverityError, written.policy.notices...)
+	}
+	if invalid {
+		return
+	}
+
+	c := written.withDefaults()
+	in.limits(c)
+	in.adapter(c)
+	if in.opts.Broker != "" {
+		in.ignored(c)
+	}
+	in.describe(c)
+}
+
+func (in *inspection) withPolicy(c Config) Config {
+	var problems []*Problem
+	switch unset := in.guessed["policy"]; {
+	case in.opts.Policy != "":
+		if data, err := readFile(in.opts.Policy); err != nil {
+			problems = []*Problem{{File: in.opts.Policy, Text: unreadablePolicy(err)}}
+		} else {
+			c.policy, problems = parsePolicy(in.opts.Policy, data)
+		}
+		c.policyPinned = true
+	case len(unset) > 0 && os.Getenv(policyVariable) == "": // to pass without it would mislead
+		problems = []*Problem{c.problem("policy", "needs "+list(unset, "and")+" to be set: set it, or name the file with --policy")}
+	default:
+		c, problems = c.withPolicy()
+	}
+	delete(in.guessed, "policy")
+	in.add(SeverityError, problems...)
+	return c
+}
+
+// standIn replaces the URLs that unset variables have left with no known scheme.
+func (in *inspection) standIn(c *Config) {
+	replace := func(key string, url *string, schemes []string, with string) bool {
+		e, err := endpoint.Parse(*url)
+		unknown := len(in.guessed[key]) > 0 && (err != nil || !slices.Contains(schemes, e.Scheme))
+		if unknown {
+			*url = with
+		}
+		return unknown
+	}
+	in.noBroker = replace("broker", &c.Broker, brokerSchemes, "memory://")
+	replace("idempotency.store", &c.Idempotency.Store, storeSchemes, "memory://")
+	replace("outbox.store", &c.Outbox.Store, storeSchemes, "sqlite://unknown")
+}
+
+func (in *inspection) whyUnchecked(key string) string {
+	text := "is unchecked without " + list(in.guessed[key], "and")
+	switch {
+	case key == "broker" && in.noBroker:
+		return text + ", and so is all that depends on the broker: set it, or give --broker with a URL of the same kind"
+	case strings.HasSuffix(key, ".name"), strings.HasSuffix(key, ".group"), strings.Contains(key, ".topics["):
+		return text + ", and other rules may hold for the real name: set it"
+	}
+	return text + ": set it, to any value of the right form if it is a secret"
+}
+
+// unsure reports whether p may come of an unset variable alone.
+func (in *inspection) unsure(p *Problem) bool {
+	for key := range in.guessed {
+		if before, _, found := strings.Cut(key, ".retry."); found && strings.HasPrefix(p.Key, before+".retry") {
+			return true
+		}
+		if p.Key == key || p.Key == parent(key) && p.Key != "" {
+			return true
+		}
+	}
+	return false
+}
+
+func (in *inspection) limits(c Config) {
+	for _, v := range c.Violations() {
+		if v.Key == "broker" && in.noBroker || v.Key != "broker" && in.unsure(&v.Problem) {
+			continue
+		}
+		severity := SeverityError
+		if v.Limit.Warn {
+			severity = SeverityWarning
+		}
+		in.add(severity, &v.Problem)
+		in.Findings[len(in.Findings)-1].Limit = &v.Limit
+	}
+
+	var all []Floor
+	for _, name := range inFileOrder(c, "topics", c.Topics) {
+		all = append(all, c.TopicFloors(name)...)
+	}
+	for _, name := range inFileOrder(c, "subscriptions", c.Subscriptions) {
+		all = append(all, c.GroupFloors(name)...)
+	}
+	for i, f := range all {
+		if !slices.Contains(all[:i], f) {
+			in.add(SeverityUnchecked, &Problem{File: f.Limit.File, Line: f.Limit.Line, Key: f.Limit.Key,
+				Text: "only a live broker can show that this is kept: run ferry topology plan"})
+		}
+	}
+}
+
+func (in *inspection) adapter(c Config) {
+	if in.opts.Adapter == nil || in.noBroker {
+		return
+	}
+	in.leaveOutMissing(c, "kafka", &c.Kafka.TLS)
+	in.leaveOutMissing(c, "rabbitmq", &c.RabbitMQ.TLS)
+	for _, p := range problemsIn(in.opts.Adapter(c)) {
+		if !in.unsure(p) {
+			in.add(SeverityError, p)
+		}
+	}
+}
+
+// leaveOutMissing takes out of a tls block the files that are not here, as
+// certificates seldom are in CI.
+func (in *inspection) leaveOutMissing(c Config, block brokerKind, t *TLS) {
+	missing := func(key, path string) bool {
+		key = string(block) + ".tls." + key
+		_, err := os.Stat(path)
+		if path == "" || c.brokerKind() != block || !errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+		if len(in.guessed[key]) == 0 {
+			in.add(SeverityUnchecked, c.problem(key, "is unchecked, since the file is not on this machine"))
+		}
+		return true
+	}
+	if missing("ca_file", t.CAFile) {
+		t.Enabled, t.CAFile = true, ""
+	}
+	if t.CertFile != "" && t.KeyFile != "" && (missing("cert_file", t.CertFile) || missing("key_file", t.KeyFile)) {
+		t.Enabled, t.CertFile, t.KeyFile = true, "", ""
+	}
+}
+
+func problemsIn(err error) []*Problem {
+	var p *Problem
+	switch joined, ok := err.(interface{ Unwrap() []error }); { //nolint:errorlint // each part is a finding of its own
+	case err == nil:
+		return nil
+	case ok:
+		var all []*Problem
+		for _, part := range joined.Unwrap() {
+			all = append(all, problemsIn(part)...)
+		}
+		return all
+	case errors.As(err, &p):
+		return []*Problem{p}
+	}
+	return []*Problem{{Text: err.Error()}}
+}
+
+// ignored names the settings that mean something only to another broker.
+func (in *inspection) ignored(c Config) {
+	kind := c.brokerKind()
+	note := func(key string, owner brokerKind) {
+		if c.source.lines[key] > 0 && owner != kind {
+			in.add(SeverityIgnored, c.problem(key, "is for "+string(owner)+", and does nothing on "+string(kind)))
+		}
+	}
+	blocks := func(path string, block reflect.Type) {
+		for field := range block.Fields() {
+			if owner := keyOf(field); isBrokerBlock(owner) {
+				for _, key := range keysOf(field.Type) {
+					note(child(child(path, owner), key), brokerKind(owner))
+				}
+			}
+		}
+	}
+	blocks("", reflect.TypeFor[Config]())
+	for _, name := range inFileOrder(c, "topics", c.Topics) {
+		blocks("topics."+name, reflect.TypeFor[Topic]())
+		note("topics."+name+".partitions", "kafka")
+	}
+	for _, name := range inFileOrder(c, "subscriptions", c.Subscriptions) {
+		blocks("subscriptions."+name, reflect.TypeFor[Subscription]())
+		note("subscriptions."+name+".start", "kafka")
+	}
+}

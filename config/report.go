@@ -1,0 +1,215 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/internal/endpoint"
+)
+
+// A Report is what [Inspect] found in one file. It holds no secret.
+type Report struct {
+	File     string    `json:"file"`
+	Kind     string    `json:"kind"`             // config or policy
+	Policy   string    `json:"policy,omitempty"` // the file that a config was held to
+	OK       bool      `json:"ok"`               // no finding is an error
+	Findings []Finding `json:"findings"`
+
+	// These are given for a config that is valid, inside the limits or not.
+	Settings      []Setting            `json:"settings,omitempty"`
+	Subscriptions []SubscriptionReport `json:"subscriptions,omitempty"`
+}
+
+// A Finding is one remark on a file.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	File     string   `json:"file"`
+	Line     int      `json:"line,omitempty"`
+	Key      string   `json:"key,omitempty"`
+	Text     string   `json:"text"`
+	Limit    *Limit   `json:"limit,omitempty"` // the one that is broken, if any
+}
+
+// String is the place and the text, as in a [Problem].
+func (f Finding) String() string {
+	return (&Problem{File: f.File, Line: f.Line, Key: f.Key, Text: f.Text}).Error()
+}
+
+// Severity says what a [Finding] means for the service.
+type Severity string
+
+// The values of [Severity].
+const (
+	SeverityError     Severity = "error"     // it fails the check
+	SeverityWarning   Severity = "warning"   // a limit that only warns is broken
+	SeverityUnchecked Severity = "unchecked" // it cannot be told from here
+	SeverityIgnored   Severity = "ignored"   // the broker has no use for it
+)
+
+// A Setting is a value that is in effect, written as in a file.
+type Setting struct {
+	Key   string `json:"key"`
+	Value string `json:"value"`
+	From  string `json:"from"` // config, policy, default, or option for InspectOptions.Broker
+	File  string `json:"file,omitempty"`
+	Line  int    `json:"line,omitempty"`
+}
+
+// A SubscriptionReport is one subscription as it would run.
+type SubscriptionReport struct {
+	Name     string    `json:"name"`
+	Settings []Setting `json:"settings"`
+
+	// Timeline has the first attempts of a message that keeps failing, and its last.
+	Timeline []Attempt `json:"timeline"`
+}
+
+// An Attempt is a point in a retry timeline. Handlers' own time is not counted.
+type Attempt struct {
+	Number int    `json:"attempt"`
+	Wait   string `json:"wait"` // since the attempt before
+	At     string `json:"at"`   // since the first
+}
+
+const maxTimeline = 12
+
+func timeline(r Retry) []Attempt {
+	attempts := []Attempt{{1, "0s", "0s"}}
+	for n := 2; n <= r.Attempts; n++ {
+		if n == maxTimeline {
+			n = r.Attempts
+		}
+		soFar := r
+		soFar.Attempts = n
+		at := show(soFar.window().Round(time.Millisecond))
+		if soFar.window() == math.MaxInt64 {
+			at = "centuries"
+		}
+		attempts = append(attempts, Attempt{n, show(r.Wait(n - 1).Round(time.Millisecond)), at})
+	}
+	return attempts
+}
+
+// describe lists a resolved config's settings. It leaves out the brokers' blocks,
+// where passwords are.
+func (in *inspection) describe(c Config) {
+	top := func(key, value string) {
+		in.Settings = append(in.Settings, in.setting(c, "", key, "defaults."+key, value))
+	}
+	top("broker", safeURL(c.Broker))
+	if in.opts.Broker != "" {
+		in.Settings[0].From = "option"
+	}
+	top("topology", string(c.Topology))
+	if c.Idempotency.Store != "" {
+		top("idempotency.store", safeURL(c.Idempotency.Store))
+		top("idempotency.retention", show(c.Idempotency.Retention))
+		top("idempotency.lease", show(c.Idempotency.Lease))
+	}
+	if k := c.Kafka; c.brokerKind() == "kafka" {
+		leaves("kafka", reflect.ValueOf(kafkaDefaults{k.ReplicationFactor, k.MinInsyncReplicas}), top)
+	}
+	for _, name := range inFileOrder(c, "subscriptions", c.Subscriptions) {
+		in.Subscriptions = append(in.Subscriptions, in.subscription(c, name))
+	}
+}
+
+func (in *inspection) subscription(c Config, name string) SubscriptionReport {
+	s, block := c.Subscriptions[name], "subscriptions."+name
+	r := SubscriptionReport{Name: name, Timeline: timeline(s.Retry)}
+	add := func(key, inPolicy, value string) {
+		r.Settings = append(r.Settings, in.setting(c, block, key, inPolicy, value))
+	}
+
+	ordered := true
+	s.Topics = append([]string(nil), s.Topics...)
+	for i, topic := range s.Topics {
+		t := c.Topic(topic)
+		if ordered = ordered && t.Ordered; t.Name != topic {
+			s.Topics[i] += " (" + t.Name + ")"
+		}
+	}
+	leaves("", reflect.ValueOf(s), func(key, value string) {
+		if key == "ordering" && ordered { // the policy's default has no say
+			add(key, "", value)
+		} else {
+			add(key, "defaults."+key, value)
+		}
+	})
+	routes := s.Routes()
+	leaves("naming", reflect.ValueOf(naming{routes.Delay, routes.Replay, routes.DeadLetters}), func(key, template string) {
+		add(key, key, strings.Replace(template, "{group}", s.Group, 1))
+	})
+	add("delay_steps", "delay_steps", asWritten(reflect.ValueOf(routes.Steps)))
+	return r
+}
+
+func (in *inspection) setting(c Config, block, key, inPolicy, value string) Setting {
+	s := Setting{Key: key, Value: value, From: "default"}
+	if unset := in.guessed[child(block, key)]; len(unset) > 0 {
+		s.Value = "unknown without " + list(unset, "and")
+	}
+	if line := c.source.lines[child(block, key)]; line > 0 {
+		s.From, s.File, s.Line = "config", c.source.file, line
+	} else if p := c.policy; p != nil && p.source.lines[inPolicy] > 0 {
+		s.From, s.File, s.Line = "policy", p.source.file, p.source.lines[inPolicy]
+	}
+	return s
+}
+
+// safeURL keeps only the scheme of a URL that has hosts: with its @ left out, a
+// password would pass for one.
+func safeURL(url string) string {
+	switch e, err := endpoint.Parse(url); {
+	case url == noStore:
+		return url
+	case err != nil:
+		return "…"
+	case e.Scheme == "local" || e.Scheme == "sqlite" || e.Scheme == "memory":
+		return e.String()
+	default:
+		return e.Scheme + "://…"
+	}
+}
+
+// leaves yields each setting in a block that has a value.
+func leaves(path string, block reflect.Value, yield func(key, value string)) {
+	for field, v := range block.Fields() {
+		switch key := keyOf(field); {
+		case key == "" || isBrokerBlock(key) || v.IsZero():
+		case v.Kind() == reflect.Struct:
+			leaves(child(path, key), v, yield)
+		default:
+			yield(child(path, key), asWritten(v))
+		}
+	}
+}
+
+// asWritten writes a value as a file would.
+func asWritten(v reflect.Value) string {
+	var parts []string
+	switch {
+	case v.Type() == reflect.TypeFor[time.Duration]():
+		return formatDuration(time.Duration(v.Int()))
+	case v.Type() == reflect.TypeFor[Size]():
+		n, unit := v.Int(), "B"
+		for _, larger := range []string{"KiB", "MiB", "GiB"} {
+			if n%1024 == 0 {
+				n, unit = n/1024, larger
+			}
+		}
+		return fmt.Sprint(n, unit)
+	case v.Kind() == reflect.Slice:
+		for _, item := range v.Seq2() {
+			parts = append(parts, asWritten(item))
+		}
+		return "[" + strings.Join(parts, ", ") + "]"
+	case v.Kind() == reflect.Struct:
+		leaves("", v, func(key, value string) { parts = append(parts, key+": "+value) })
+		return "{" + strings.Join(parts, ", ") + "}"
+	}
+	return fmt.Sprint(v)
+}
