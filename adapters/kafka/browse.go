@@ -12,53 +12,68 @@ import (
 	"github.com/ferry/ferry/adapters"
 )
 
-// browseBytes is the size of a page of dead letters on the wire.
-const browseBytes = 256 << 10
+// browseBytes is how much of a topic is fetched at once.
+const browseBytes = 1 << 20
 
-// DeadLetters reads the group's dead-letter topic from its oldest record to
-// where it ended when the listing began. It joins no group and commits nothing.
+var errStopped = errors.New("the caller stopped")
+
+// DeadLetters yields the unresolved letters in the group's dead-letter topic, up
+// to where it ended when the listing began. It joins no group and commits nothing.
 func (b *Broker) DeadLetters(ctx context.Context, subscription string) iter.Seq2[adapters.Delivery, error] {
 	return func(yield func(adapters.Delivery, error) bool) {
-		if err := b.browse(ctx, subscription, func(d adapters.Delivery) bool { return yield(d, nil) }); err != nil {
-			yield(adapters.Delivery{}, b.cluster.named(err))
+		err := b.VisitDeadLetters(ctx, subscription, "", func(page adapters.Page) error {
+			for _, d := range page.Letters {
+				if !yield(d, nil) {
+					return errStopped
+				}
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, errStopped) {
+			yield(adapters.Delivery{}, err)
 		}
 	}
 }
 
-func (b *Broker) browse(ctx context.Context, subscription string, yield func(adapters.Delivery) bool) error {
-	if _, err := b.subscription(subscription); err != nil {
-		return err
-	}
-	topic := deadLetterTopic(b.cfg, subscription).name
-	l, err := b.cluster.describe(ctx, topic)
+// A snapshot is a topic's records as of one moment.
+type snapshot struct {
+	pager
+	id           string
+	partitions   []partition
+	oldest, ends map[partition]int64
+}
+
+func (c *cluster) snapshot(ctx context.Context, topic string) (*snapshot, error) {
+	l, err := c.describe(ctx, topic)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := l.topics[topic].err; err != nil {
-		return err
+		return nil, err
 	}
-	var ends map[partition]int64
-	partitions := l.partitions(topic)
-	pages := &pager{cluster: b.cluster, layout: l, topic: topic}
-	err = pages.persist(ctx, func(ctx context.Context) (err error) {
-		ends, err = b.cluster.offsets(ctx, pages.layout, partitions, sarama.OffsetNewest)
+	s := &snapshot{pager: pager{cluster: c, layout: l, topic: topic}, id: l.topics[topic].id.String(), partitions: l.partitions(topic)}
+	return s, s.persist(ctx, func(ctx context.Context) (err error) {
+		if s.ends, err = c.offsets(ctx, s.layout, s.partitions, sarama.OffsetNewest); err == nil {
+			s.oldest, err = c.offsets(ctx, s.layout, s.partitions, sarama.OffsetOldest)
+		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	for _, p := range partitions {
-		for next := int64(0); next < ends[p]; {
-			var records []fetched
-			if records, next, err = pages.read(ctx, p, next); err != nil {
-				return fmt.Errorf("%w: reading %s: %w", adapters.ErrPartial, p, err)
-			}
-			for _, record := range records {
-				if record.offset < ends[p] && !yield(record.delivery(p, "")) {
-					return nil
-				}
-			}
+}
+
+// scan calls f with the records from one offset up to another, a fetch at a time.
+func (s *snapshot) scan(ctx context.Context, p partition, from, to int64, f func([]fetched) error) error {
+	for from < to {
+		records, next, err := s.read(ctx, p, from)
+		if t := s.layout.topics[s.topic]; t.err == nil && t.id.String() != s.id {
+			err = errors.New("the topic was deleted and made anew")
 		}
+		if err != nil {
+			return fmt.Errorf("%w: reading %s: %w", adapters.ErrPartial, p, err)
+		}
+		if err := f(slices.DeleteFunc(records, func(r fetched) bool { return r.offset >= to })); err != nil {
+			return err
+		}
+		from = next
 	}
 	return nil
 }

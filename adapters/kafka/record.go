@@ -20,17 +20,18 @@ const batchOverhead = 61
 
 // appendHeaders appends those that a message's record carries.
 func appendHeaders(dst message.Headers, out *adapters.Outgoing) message.Headers {
-	if out.Bare {
-		return append(dst, out.Message.Headers...)
-	}
-	// Kafka's clients, and a broker that recompresses, take a name to be UTF-8.
 	var odd message.Headers
 	for _, h := range out.Message.Headers {
-		if utf8.ValidString(h.Key) {
+		switch {
+		case h.Key == wire.Resolved: // no message may pass for a marker
+		case out.Bare || utf8.ValidString(h.Key):
 			dst = append(dst, h)
-		} else {
+		default: // Kafka's clients, and a broker that recompresses, take a name to be UTF-8
 			odd = append(odd, h)
 		}
+	}
+	if out.Bare {
+		return dst
 	}
 	if odd != nil {
 		dst = append(dst, wire.Pack(odd))

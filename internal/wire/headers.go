@@ -32,6 +32,10 @@ const Spill = "ferry-spill"
 // that gives them no position or id.
 const Nonce = "ferry-nonce"
 
+// Resolved names the header of a marker: a record in a Kafka dead-letter topic
+// that takes letters off the list. Its value is the marker's version.
+const Resolved = "ferry-resolved"
+
 // MaxState caps a copy's state, and Headroom is what a published message must
 // leave free below its broker's limit for its copies to carry that much.
 const (

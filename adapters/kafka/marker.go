@@ -1,0 +1,142 @@
+package kafka
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/ferry/ferry/internal/wire"
+	"github.com/ferry/ferry/message"
+)
+
+const (
+	markerVersion = 1
+
+	// markerType is for a handler that reads the topic, and sees no ferry-* header.
+	markerType = "ferry.resolved"
+)
+
+// A marker takes some letters of one partition off the list. It is the body of
+// a record in the group's dead-letter topic: see docs/wire-format.md.
+type marker struct {
+	Topic     string `json:"topic"`
+	TopicID   string `json:"topic_id"`
+	Partition int32  `json:"partition"`
+
+	// Runs count, from offset 0 and in turn, offsets to pass and offsets to resolve.
+	Runs []int64 `json:"runs"`
+
+	// Latest is the newest timestamp among them. A newer record at one of those
+	// offsets is another: the log was cut back, or made anew where topics have no id.
+	Latest int64 `json:"latest"`
+
+	// Below says that no letter is left under that offset, so that nobody need read
+	// there. Only a marker in the letters' own partition has it.
+	Below int64 `json:"below,omitempty"`
+}
+
+// A position is where and when a letter was stored.
+type position struct{ offset, millis int64 }
+
+func (f fetched) position() position { return position{f.offset, max(f.at.UnixMilli(), -1)} }
+
+// cover sets the runs to some letters, which are in order and distinct.
+func (m *marker) cover(letters []position) {
+	m.Runs, m.Latest = nil, -1
+	var next int64
+	for _, l := range letters {
+		if m.Runs == nil || l.offset > next {
+			m.Runs = append(m.Runs, l.offset-next, 0)
+		}
+		m.Runs[len(m.Runs)-1]++
+		next, m.Latest = l.offset+1, max(m.Latest, l.millis)
+	}
+}
+
+func (m *marker) entry() entry {
+	body, _ := json.Marshal(m) // strings and numbers always encode
+	headers := wire.Stamp(nil, &message.Message{Type: markerType}, nil)
+	headers = append(headers, message.Header{Key: wire.Resolved, Value: []byte(strconv.Itoa(markerVersion))})
+	size := recordSize(nil, body, headers)
+	return entry{record: newRecord(nil, body, headers, size), size: size}
+}
+
+// versionOfMarker returns 0 for a record that is not shaped like a marker. A tool
+// that files a message here with the headers that it came with adds its own.
+func versionOfMarker(f fetched) (version uint64) {
+	if f.Key != nil {
+		return 0
+	}
+	for _, h := range f.Headers {
+		switch {
+		case string(h.Key) == wire.Resolved:
+			version, _ = strconv.ParseUint(string(h.Value), 10, 32)
+		case !wire.Reserved(headerName(h.Key)):
+			return 0
+		}
+	}
+	return version
+}
+
+// readMarker returns nil for a letter. A record that only looks like a marker is
+// a letter too, which can be seen and discarded.
+func readMarker(f fetched) (*marker, error) {
+	switch version := versionOfMarker(f); {
+	case version == 0:
+		return nil, nil
+	case version > markerVersion:
+		return nil, fmt.Errorf("a newer Ferry has resolved letters (its marker at offset %d has version %d, and this one knows %d): upgrade Ferry",
+			f.offset, version, markerVersion)
+	}
+	if m := new(marker); json.Unmarshal(f.Value, m) == nil && m.sound() {
+		return m, nil
+	}
+	return nil, nil
+}
+
+func (m *marker) sound() bool {
+	var end int64
+	for _, n := range m.Runs {
+		if n < 0 || n > math.MaxInt64-end {
+			return false
+		}
+		end += n
+	}
+	return m.Topic != "" && len(m.Runs) > 0 && len(m.Runs)%2 == 0
+}
+
+// A ledger is what the markers say of one partition. It is filled in any order,
+// sorted, and then asked about rising offsets.
+type ledger struct {
+	below  int64
+	ahead  []stretch
+	around []stretch // those that the last offset was in
+}
+
+// A stretch is the offsets from one up to another, for records no newer than latest.
+type stretch struct{ from, to, latest int64 }
+
+func (l *ledger) add(m *marker) {
+	var to int64
+	for run := range slices.Chunk(m.Runs, 2) {
+		from := to + run[0]
+		if to = from + run[1]; to > l.below {
+			l.ahead = append(l.ahead, stretch{from, to, m.Latest})
+		}
+	}
+}
+
+func (l *ledger) sort() {
+	slices.SortFunc(l.ahead, func(a, b stretch) int { return cmp.Compare(a.from, b.from) })
+}
+
+func (l *ledger) resolved(at position) bool {
+	for ; len(l.ahead) > 0 && l.ahead[0].from <= at.offset; l.ahead = l.ahead[1:] {
+		l.around = append(l.around, l.ahead[0])
+	}
+	l.around = slices.DeleteFunc(l.around, func(s stretch) bool { return s.to <= at.offset })
+	return slices.ContainsFunc(l.around, func(s stretch) bool { return at.millis <= s.latest })
+}

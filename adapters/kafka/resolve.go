@@ -1,0 +1,259 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+var _ adapters.Resolver = (*Broker)(nil)
+
+const (
+	// pageLetters also keeps a marker to some kilobytes.
+	pageLetters = 1000
+
+	// firstWindow is how many offsets the search for markers first looks back.
+	firstWindow = 512
+)
+
+// VisitDeadLetters implements [adapters.Resolver], a partition at a time. Resolve
+// writes a marker to the group's own dead-letter topic, never to from, and returns
+// once that is confirmed. No record is deleted.
+func (b *Broker) VisitDeadLetters(ctx context.Context, subscription, from string, visit func(adapters.Page) error) error {
+	var visitErr error
+	err := b.visitLetters(ctx, subscription, from, func(page adapters.Page) error {
+		visitErr = visit(page)
+		return visitErr
+	})
+	if visitErr != nil {
+		return visitErr
+	}
+	return b.cluster.named(err)
+}
+
+// A tour is one call of VisitDeadLetters.
+type tour struct {
+	broker  *Broker
+	home    destination // the group's dead-letter topic, where markers go
+	own     *snapshot   // of home; nil if it does not exist
+	letters *snapshot   // own, or another system's topic
+	warn    sync.Once
+}
+
+func (t *tour) foreign() bool { return t.letters != t.own }
+
+func (b *Broker) visitLetters(ctx context.Context, subscription, from string, visit func(adapters.Page) error) error {
+	t, err := b.newTour(ctx, subscription, from)
+	if err != nil {
+		return err
+	}
+	ledgers, err := t.foreignLedgers(ctx)
+	if err != nil {
+		return err
+	}
+	for _, p := range t.letters.partitions {
+		l := &ledgers[p.index]
+		if !t.foreign() {
+			if err := t.fillOwn(ctx, p, l); err != nil {
+				return err
+			}
+		}
+		l.sort()
+		if err := t.walk(ctx, p, l, visit); err != nil {
+			return err
+		}
+		*l = ledger{}
+	}
+	return nil
+}
+
+func (b *Broker) newTour(ctx context.Context, subscription, from string) (*tour, error) {
+	sub, err := b.subscription(subscription)
+	if err != nil {
+		return nil, err
+	}
+	t := &tour{broker: b, home: deadLetterTopic(b.cfg, subscription)}
+	t.own, err = b.cluster.snapshot(ctx, t.home.name)
+	missing := t.own == nil && errors.Is(err, errMissing)
+	if from == "" || from == t.home.name {
+		if t.letters = t.own; missing {
+			err = fmt.Errorf("%w: check the name of group %s and the policy's naming, or run its service once", err, sub.Group)
+		}
+		return t, err
+	}
+	if err != nil && !missing {
+		return nil, err
+	}
+	if err := checkName(from); err != nil {
+		return nil, err
+	}
+	t.letters, err = b.cluster.snapshot(ctx, from)
+	return t, err
+}
+
+// markers calls f with those for the tour's topic, between two offsets of home.
+func (t *tour) markers(ctx context.Context, p partition, from, to int64, f func(m *marker, offset int64)) error {
+	return t.own.scan(ctx, p, from, to, func(records []fetched) error {
+		for _, record := range records {
+			m, err := readMarker(record)
+			if err != nil {
+				return fmt.Errorf("%s: %w", p, err)
+			}
+			if t.concerns(m) {
+				f(m, record.offset)
+			}
+		}
+		return nil
+	})
+}
+
+func (t *tour) concerns(m *marker) bool {
+	return m != nil && m.Topic == t.letters.topic && m.TopicID == t.letters.id
+}
+
+// foreignLedgers returns a ledger for each partition, filled if the topic is
+// another system's. All its markers are in the first partition of home.
+func (t *tour) foreignLedgers(ctx context.Context) ([]ledger, error) {
+	ledgers := make([]ledger, len(t.letters.partitions))
+	if !t.foreign() || t.own == nil {
+		return ledgers, nil
+	}
+	p := t.own.partitions[0]
+	return ledgers, t.markers(ctx, p, t.own.oldest[p], t.own.ends[p], func(m *marker, _ int64) {
+		if m.Partition >= 0 && int(m.Partition) < len(ledgers) {
+			ledgers[m.Partition].add(m)
+		}
+	})
+}
+
+// fillOwn reads a partition's markers, which follow their letters in it. It goes
+// back from the end in growing steps, as far as a letter may be left.
+func (t *tour) fillOwn(ctx context.Context, p partition, l *ledger) error {
+	l.below = t.own.oldest[p]
+	for to, window := t.own.ends[p], int64(firstWindow); to > l.below; window *= 2 {
+		from := max(to-window, l.below)
+		err := t.markers(ctx, p, from, to, func(m *marker, offset int64) {
+			if m.Partition != p.index {
+				return
+			}
+			if m.Below <= offset { // or else it speaks of a log that has since been cut back
+				l.below = max(l.below, m.Below)
+			}
+			l.add(m)
+		})
+		if err != nil {
+			return err
+		}
+		to = from
+	}
+	return nil
+}
+
+// isMarker trusts nothing in another system's topic, which may hold any producer's
+// records unchanged. It only leaves out markers that were certainly written there.
+func (t *tour) isMarker(record fetched) bool {
+	m, _ := readMarker(record) // a newer one in home has ended the tour by now
+	return m != nil && (!t.foreign() || t.concerns(m))
+}
+
+// walk visits the letters of a partition that its ledger does not have.
+func (t *tour) walk(ctx context.Context, p partition, l *ledger, visit func(adapters.Page) error) error {
+	first := !t.foreign()
+	return t.letters.scan(ctx, p, max(l.below, t.letters.oldest[p]), t.letters.ends[p], func(records []fetched) error {
+		records = slices.DeleteFunc(records, func(r fetched) bool { return l.resolved(r.position()) || t.isMarker(r) })
+		for chunk := range slices.Chunk(records, pageLetters) {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			s := &sheet{tour: t, partition: p, first: first, positions: make([]position, len(chunk)), done: make([]bool, len(chunk))}
+			letters := make([]adapters.Delivery, len(chunk))
+			for i, record := range chunk {
+				letters[i], s.positions[i] = record.delivery(p, ""), record.position()
+			}
+			if err := visit(adapters.Page{Letters: letters, Resolve: s.resolve}); err != nil {
+				return err
+			}
+			first = first && !slices.Contains(s.done, false)
+		}
+		return nil
+	})
+}
+
+// A sheet is what resolving needs to know of a page.
+type sheet struct {
+	tour      *tour
+	partition partition
+	positions []position
+	first     bool // the partition is home's, and has no letter left before this page
+
+	mu   sync.Mutex
+	done []bool // by a confirmed marker
+}
+
+func (s *sheet) resolve(ctx context.Context, indexes []int) error {
+	if len(indexes) == 0 {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	done := slices.Clone(s.done)
+	var picked []position
+	for _, i := range slices.Compact(slices.Sorted(slices.Values(indexes))) {
+		picked, done[i] = append(picked, s.positions[i]), true
+	}
+	m := marker{Topic: s.partition.topic, TopicID: s.tour.letters.id, Partition: s.partition.index}
+	m.cover(picked)
+	if left := slices.Index(done, false); s.first && left >= 0 {
+		m.Below = s.positions[left].offset
+	} else if s.first {
+		m.Below = s.positions[len(done)-1].offset + 1
+	}
+	if err := s.tour.write(ctx, &m); err != nil {
+		return s.tour.broker.cluster.named(err)
+	}
+	s.done = done
+	return nil
+}
+
+// write puts a marker behind its letters in their own partition, if that is home's.
+// Kafka drops a partition's oldest records first, so it cannot expire before them.
+func (t *tour) write(ctx context.Context, m *marker) error {
+	if t.own == nil {
+		return fmt.Errorf("what is resolved of topic %s is recorded in the group's own dead-letter topic, and %s does not exist: "+
+			"check the group's name, or make its topics with ferry topology apply", m.Topic, t.home.name)
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	index := int(m.Partition)
+	if t.foreign() {
+		index = 0
+		t.warn.Do(func() { t.warnOfRetention(ctx) })
+	}
+	producer := t.broker.producer
+	to, err := producer.find(ctx, t.home)
+	if err == nil && index >= len(to.boxes) {
+		to, err = producer.lookUp(ctx, t.home, 0)
+	}
+	if err != nil {
+		return err
+	}
+	if index >= len(to.boxes) {
+		return fmt.Errorf("partition %s/%d %w", t.home.name, index, errMissing)
+	}
+	entries := []entry{m.entry()}
+	entries[0].box = to.boxes[index]
+	producer.send(ctx, entries)
+	return entries[0].err
+}
+
+func (t *tour) warnOfRetention(ctx context.Context) {
+	configs, _ := t.broker.topology.configs(ctx, t.home.name, t.letters.topic) // unread settings give no warning
+	if configs[t.letters.topic].number(retentionKey, 0) > configs[t.home.name].number(retentionKey, unlimited) {
+		t.broker.log.Warn("kafka: resolved letters will be listed again when their markers expire: keep the markers' topic as long as the letters'",
+			"letters", t.letters.topic, "markers", t.home.name)
+	}
+}
