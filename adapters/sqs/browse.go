@@ -65,7 +65,7 @@ func (b *Broker) DeadLetters(ctx context.Context, subscription string) iter.Seq2
 		l := &listing{letters: map[string]adapters.Delivery{}, sent: map[string]time.Time{}}
 		g, err := b.connectGroup(subscription)
 		if err == nil {
-			err = b.list(ctx, g.dead, l)
+			err = b.list(ctx, g, l)
 		}
 		byAge := func(a, b string) int { return cmp.Or(l.sent[a].Compare(l.sent[b]), cmp.Compare(a, b)) }
 		for _, id := range slices.SortedFunc(maps.Keys(l.letters), byAge) {
@@ -85,11 +85,12 @@ func (b *Broker) DeadLetters(ctx context.Context, subscription string) iter.Seq2
 
 // list sweeps until it has seen as many letters as the queue counts. Those that
 // another listing hides come back when it ends or, if it was killed, time out.
-func (b *Broker) list(ctx context.Context, p *place, l *listing) error {
-	// Locating would make the queue, and a wrong region would show no letters.
-	if _, err := b.describeQueue(ctx, p); isMissing(err) {
-		return fmt.Errorf("%s does not exist in %s: check the region and the group, or start the service once", p, b.address)
+func (b *Broker) list(ctx context.Context, g *group, l *listing) error {
+	in, err := b.letterQueue(ctx, g, "")
+	if err != nil {
+		return err
 	}
+	p := in.place
 	began := time.Now()
 	expected, err := b.count(ctx, p)
 	if err != nil {
@@ -98,7 +99,7 @@ func (b *Broker) list(ctx context.Context, p *place, l *listing) error {
 	var giveUp time.Time
 	for {
 		known, last := len(l.letters), !giveUp.IsZero() && time.Now().After(giveUp)
-		if err := b.sweep(ctx, p, &sweep{began: began, expected: expected, sent: map[string]time.Time{}}, l); err != nil {
+		if err := b.sweep(ctx, in, &sweep{began: began, expected: expected, sent: map[string]time.Time{}}, l); err != nil {
 			return err
 		}
 		if l.full() {
@@ -119,13 +120,16 @@ func (b *Broker) list(ctx context.Context, p *place, l *listing) error {
 		case giveUp.IsZero() || len(l.letters) > known:
 			giveUp = time.Now().Add(b.timing.browse)
 		case last:
-			return fmt.Errorf("%w: %s counts about %d letters and showed %d: another reader may be hiding the rest",
-				adapters.ErrPartial, p, expected, len(l.letters))
+			return hiddenFromUs(p, expected, len(l.letters))
 		}
 		if !sleep(ctx, rand.N(briefPoll)) { // at random, so that two listings fall out of step
 			return ctx.Err()
 		}
 	}
+}
+
+func hiddenFromUs(p *place, counted, shown int) error {
+	return fmt.Errorf("%w: %s counts about %d letters and showed %d: another reader may be hiding the rest", adapters.ErrPartial, p, counted, shown)
 }
 
 func (b *Broker) count(ctx context.Context, p *place) (int, error) {
@@ -144,8 +148,12 @@ func (b *Broker) count(ctx context.Context, p *place) (int, error) {
 	}
 }
 
-func (b *Broker) sweep(ctx context.Context, p *place, w *sweep, l *listing) error {
-	s := b.newSource([]input{{place: p, letters: true}}, config.Buffer{Messages: maxPolls * maxBatch, Bytes: maxListedBytes / 4}, b.timing.browse)
+func (b *Broker) newLetterSource(in input) *source {
+	return b.newSource([]input{in}, config.Buffer{Messages: maxPolls * maxBatch, Bytes: maxListedBytes / 4}, b.timing.browse)
+}
+
+func (b *Broker) sweep(ctx context.Context, in input, w *sweep, l *listing) error {
+	s := b.newLetterSource(in)
 	s.sweep = w
 	if err := s.start(); err != nil {
 		return err
@@ -163,18 +171,23 @@ func (b *Broker) sweep(ctx context.Context, p *place, w *sweep, l *listing) erro
 			}
 		}
 	}
-	// The letters are given back even if the caller has gone.
-	patience := b.timing.browse
-	if ctx.Err() != nil {
-		patience = 2 * briefPoll
-	}
-	closeCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	defer cancel()
-	_ = s.Close(closeCtx) // it fails only for acks
-	<-s.stopped
+	_ = s.leave(ctx) // it fails only for acks
 	maps.Copy(l.sent, w.sent)
 	if errors.Is(err, errSwept) {
 		return w.err
 	}
+	return err
+}
+
+// leave gives the letters back, even if the caller has gone.
+func (s *source) leave(ctx context.Context) error {
+	patience := s.visibility
+	if ctx.Err() != nil {
+		patience = max(patience/5, 2*briefPoll)
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	err := s.Close(ctx)
+	<-s.stopped
 	return err
 }

@@ -81,7 +81,7 @@ func TestAListingIsPartialAtItsBound(t *testing.T) {
 	b := r.withLetters(25)
 	dead := billing(b).dead
 	l := &listing{letters: map[string]adapters.Delivery{}, sent: map[string]time.Time{}, bytes: maxListedBytes - 20}
-	if err := b.list(r.Context(), dead, l); len(l.letters) > 5 || !errors.Is(err, adapters.ErrPartial) {
+	if err := b.list(r.Context(), billing(b), l); len(l.letters) > 5 || !errors.Is(err, adapters.ErrPartial) {
 		t.Errorf("got %d letters and %v, want a partial listing", len(l.letters), err)
 	}
 	r.wantDepth(dead, 25, 0)

@@ -130,6 +130,10 @@ func (s *source) receive(ctx context.Context, in input, p poll) ([]*held, []stri
 		MessageAttributeNames:       []string{"All"},
 		MessageSystemAttributeNames: []types.MessageSystemAttributeName{sentAttribute, groupAttribute},
 	}
+	read := decode
+	if in.letters {
+		read, request.MessageSystemAttributeNames = b.decodeLetter, append(request.MessageSystemAttributeNames, redriveAttribute)
+	}
 	if in.fifo() {
 		request.ReceiveRequestAttemptId = new(rand.Text()) // the SDK's retry then gets a lost answer again
 	}
@@ -144,7 +148,7 @@ func (s *source) receive(ctx context.Context, in input, p poll) ([]*held, []stri
 	got, lanes := make([]*held, len(answer.Messages)), make([]string, len(answer.Messages))
 	for i := range answer.Messages {
 		raw := &answer.Messages[i]
-		d := decode(raw, in, at.limit)
+		d := read(raw, in, at.limit)
 		got[i] = &held{
 			id: aws.ToString(raw.MessageId), handle: aws.ToString(raw.ReceiptHandle), sent: sentAt(raw),
 			delivery: &d, size: d.Size(), polled: p.began,

@@ -56,6 +56,10 @@ type input struct {
 	logical  string // the topic, or empty for a group's own queue
 	envelope bool
 	letters  bool // a dead-letter queue
+
+	// Of a dead-letter queue only.
+	reader  *group
+	foreign bool // it is not the reader's own
 }
 
 // A group holds the queues of one subscription.

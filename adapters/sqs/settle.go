@@ -48,7 +48,7 @@ func (f *feed) take(t task, now time.Time) []*held {
 // be, or the zero time.
 func (s *source) startTasks(f *feed, t task, now time.Time) time.Time {
 	for len(f.queued[t]) > 0 && f.running[t] < maxRunning {
-		if t == remove && len(f.queued[t]) < maxBatch && !s.closing() {
+		if t == remove && len(f.queued[t]) < maxBatch && !s.closing() && s.sweep == nil {
 			due := f.since[t].Add(deleteLinger)
 			if f.fifo() {
 				due = f.since[t].Add(fifoDeleteLinger)
@@ -127,6 +127,9 @@ func (s *source) ran(f *feed, t task, batch []*held, hide []time.Duration, began
 	f.running[t]--
 	if t == reveal {
 		s.lastReveal = now
+	}
+	if t == remove && s.sweep != nil {
+		signal(s.arrived) // a visit waits for its deletes
 	}
 	var failure error
 	for i, h := range batch {

@@ -42,7 +42,7 @@ type Options struct {
 }
 
 // A Broker is an [adapters.Broker], [adapters.Provisioner] and
-// [adapters.Browser] for one AWS region.
+// [adapters.Resolver] for one AWS region.
 type Broker struct {
 	cfg     config.Config
 	address address
@@ -69,6 +69,7 @@ var (
 	_ adapters.Broker      = (*Broker)(nil)
 	_ adapters.Provisioner = (*Broker)(nil)
 	_ adapters.Browser     = (*Broker)(nil)
+	_ adapters.Resolver    = (*Broker)(nil)
 )
 
 // timing holds the waits that tests need to change.
