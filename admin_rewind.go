@@ -118,7 +118,7 @@ func (a *Admin) forget(ctx context.Context, f idempotency.Forgetting) (idempoten
 		cfg.Topology = config.TopologyVerify
 		var err error
 		if store, err = open.Store(ctx, cfg, a.options.Logger); err != nil {
-			return idempotency.Forgotten{}, fmt.Errorf("is this the service's own dedupe store? %w", err)
+			return idempotency.Forgotten{}, fmt.Errorf("%w\nA rewind needs the service's own dedupe store and table names: a new table would have nothing to forget", err)
 		}
 		if store != nil {
 			defer store.Close() // every batch is committed or reported by then
