@@ -5,6 +5,7 @@
 
 kafka_version=4.4.0
 kafka_home=$cache/kafka-$kafka_version
+spring_kafka_version=4.2.0
 kafka_data=$instance/kafka
 kafka_java=(java "${java_flags[@]}" -Xmx768m -Dorg.slf4j.simpleLogger.showDateTime=true
 	-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS -cp "$kafka_home/lib/*")
@@ -18,6 +19,9 @@ kafka_controller_port=$((base + 12))
 
 kafka_install() {
 	from_maven "$kafka_home" "org.apache.kafka:kafka_2.13:$kafka_version" org.slf4j:slf4j-simple:1.7.36
+	# Other writers of dead letters, for internal/e2e.
+	from_maven "$cache/spring-kafka-$spring_kafka_version" "org.springframework.kafka:spring-kafka:$spring_kafka_version" \
+		"org.apache.kafka:connect-runtime:$kafka_version" org.slf4j:slf4j-simple:1.7.36
 }
 
 kafka_configure() {
