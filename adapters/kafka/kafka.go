@@ -117,6 +117,9 @@ func (b *Broker) provision(ctx context.Context) error {
 func (b *Broker) Subscribe(ctx context.Context, subscription string) (adapters.Source, error) {
 	sub, err := b.subscription(subscription)
 	if err == nil {
+		err = b.topology.vetGroup(ctx, subscription)
+	}
+	if err == nil {
 		err = cmp.Or(ctx.Err(), b.prepareStart(ctx, subscription, sub))
 	}
 	if err != nil {

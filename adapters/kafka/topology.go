@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/IBM/sarama"
 
@@ -28,6 +29,7 @@ type topology struct {
 	cluster   *cluster
 	log       *slog.Logger
 	unchecked sync.Map // the topics already logged as such
+	provided  atomic.Bool
 }
 
 func (t *topology) creates() bool { return t.cfg.Topology == config.TopologyCreate }
@@ -51,7 +53,9 @@ func (t *topology) provide(ctx context.Context) error {
 	if _, problem := errors.AsType[*config.Problem](err); err != nil && !problem {
 		return err
 	}
-	return errors.Join(err, t.vetReplicas(ctx, all))
+	err = errors.Join(err, t.vetReplicas(ctx, all))
+	t.provided.Store(err == nil)
+	return err
 }
 
 var errSettling = errors.New("the cluster has yet to show the new topics and settings")

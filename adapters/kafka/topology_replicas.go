@@ -115,6 +115,14 @@ func (t *topology) vetReplicas(ctx context.Context, all []destination) error {
 	return errors.Join(problems...)
 }
 
+// vetGroup keeps a consumer whose broker was never provisioned to the floors too.
+func (t *topology) vetGroup(ctx context.Context, subscription string) error {
+	if t.provided.Load() {
+		return nil
+	}
+	return t.vetReplicas(ctx, append(sourceTopics(t.cfg, t.cfg.Subscriptions[subscription]), privateTopics(t.cfg, subscription)...))
+}
+
 // inspect surveys exactly these topics. One that may not be seen keeps its error.
 func (t *topology) inspect(ctx context.Context, topics []destination) (found survey, err error) {
 	err = persist(ctx, func(ctx context.Context) (err error) {

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 	"sync"
 	"time"
 
@@ -106,6 +108,13 @@ topology: verify. It deletes and lowers nothing, and exits 1 if anything is left
 
 func (a *app) withTopology(cmd *cobra.Command, offline bool, f func(*ferry.Admin) error) error {
 	cfg, _, err := a.load(cmd, nil)
+	if _, problem := errors.AsType[*config.Problem](err); problem && offline {
+		if lenient, ok := loadWithoutSecrets(a.configPath); ok {
+			if cfg, err = lenient, nil; a.target.group != "" {
+				cfg = cfg.ForGroup(a.target.group, a.target.topics...)
+			}
+		}
+	}
 	if err != nil {
 		return err
 	}
@@ -126,6 +135,24 @@ func (a *app) withTopology(cmd *cobra.Command, offline bool, f func(*ferry.Admin
 		}
 	}
 	return f(admin)
+}
+
+// noSayInTopology matches the settings that are commonly a secret's variable.
+var noSayInTopology = regexp.MustCompile(`^(broker|(idempotency|outbox)\.store|kafka\.client_id|(kafka|rabbitmq)\.(tls|sasl)\..*|.*\.kafka\.instance_id)$`)
+
+// loadWithoutSecrets lets variables be unset, unless the topology would then be a guess.
+func loadWithoutSecrets(path string) (cfg config.Config, ok bool) {
+	report := config.Inspect(path, config.InspectOptions{Adapter: func(c config.Config) error {
+		cfg, ok = c, true
+		return nil
+	}})
+	for _, f := range report.Findings {
+		region := f.Key == "broker" && strings.HasPrefix(strings.ToLower(cfg.Broker), "sqs:")
+		if f.Severity == config.SeverityUnchecked && f.Limit == nil && (region || !noSayInTopology.MatchString(f.Key)) {
+			return cfg, false
+		}
+	}
+	return cfg, ok
 }
 
 // showWaiting tells of a long wait until done is called.
