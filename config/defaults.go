@@ -14,7 +14,8 @@ const day = 24 * time.Hour
 // twice changes nothing. The brokers' own blocks are left to their adapters.
 //
 // It reads the policy, if c does not have it yet, for its defaults and names. The
-// limits are judged apart, by [Config.Violations].
+// limits are judged apart, by [Config.Enforce]. A default that is filled in counts
+// as chosen from then on, even under another policy.
 func (c Config) Resolve() (Config, error) {
 	c, problems := c.withPolicy()
 	if len(problems) > 0 {

@@ -253,6 +253,7 @@ var badPolicies = map[string]string{
 	v1 + "limits: {brokers: [rabbit]}":              "did you mean rabbitmq?",
 	v1 + "limits: {delay: {max: '${MAX:-1h}'}}":     "a policy takes no variables",
 	v1 + "defaults: {retry: {delays: 1s, max: 2s}}": "defaults.retry.delays: cannot be mixed",
+	v1 + "defaults: {ordering: strict}":             "require it in limits.ordering",
 	v1 + "rules: [{topic: a}]":                      "rules[0].limits: is required",
 	v1 + "rules: [{topic: '[a', limits: {}}]":       "rules[0].topic: is not a glob",
 	v1 + "rules: [{topic: 'pay.#', limits: {}}]":    "is not a glob",
@@ -322,7 +323,7 @@ func FuzzPolicy(f *testing.F) {
 			t.Fatalf("got %v and %v", p, problems)
 		}
 		c, err := Config{Broker: "kafka://localhost", policy: p}.ForGroup("analytics", "pay.a").Resolve()
-		if err != nil && !strings.Contains(err.Error(), "strict needs an ordered topic") {
+		if err != nil {
 			t.Fatalf("a valid policy gives an invalid config: %v", err)
 		}
 		for _, v := range c.Violations() {

@@ -130,7 +130,10 @@ func (v *validator) defaults(d policyDefaults) {
 		k.ReplicationFactor > 0 && k.MinInsyncReplicas > k.ReplicationFactor {
 		v.report("defaults.kafka.min_insync_replicas", "is more than the replication factor, so no publish could succeed: lower it")
 	}
-	v.cfg.Topics = map[string]Topic{"any": {Ordered: true}}
+	if d.Ordering == OrderingStrict {
+		v.report("defaults.ordering", "strict is the default for ordered topics already, and no other can have it: require it in limits.ordering")
+		d.Ordering = ""
+	}
 	v.subscription("defaults", d.sample())
 }
 
