@@ -90,7 +90,8 @@ type listing struct {
 
 	conn    *conn
 	channel *amqp.Channel
-	held    int // letters that were passed over on that channel
+	held    int    // letters that were passed over on that channel
+	settled uint64 // all its tags up to this one are acked
 
 	page    <-chan amqp.Delivery // nil once its consumer is cancelled
 	size    int                  // of the page
@@ -98,6 +99,7 @@ type listing struct {
 	turned  time.Time            // when the page was opened
 	pages   int
 	sighted bool // the queue is known not to be empty
+	rivals  int  // others' consumers, when last there were any
 
 	oldest   time.Time       // when the first letter that was passed over came
 	resolved []uint64        // the page's tags that are yet to be acked
@@ -162,7 +164,7 @@ func (l *listing) nextPage(ctx context.Context, size int) (err error) {
 }
 
 func (l *listing) openChannel(ctx context.Context) (err error) {
-	l.held = 0
+	l.held, l.settled = 0, 0
 	l.channel, err = l.conn.channel(ctx)
 	return err
 }
@@ -171,9 +173,13 @@ func (l *listing) openChannel(ctx context.Context) (err error) {
 // many letters there are.
 func (l *listing) awaitTurn(ctx context.Context) (int, error) {
 	for deadline := time.Now().Add(browseWait); time.Now().Before(deadline); {
+		rivals := l.rivals
 		total, sure, err := l.count(ctx)
 		if err != nil || sure {
 			return total, err
+		}
+		if l.rivals < rivals { // the server is taking back the pages of one that has ended
+			deadline = time.Now().Add(browseWait)
 		}
 		l.leave(func() { err = l.conn.call(ctx, l.channel.Close) })
 		if err != nil {
@@ -194,6 +200,7 @@ func (l *listing) count(ctx context.Context) (total int, sure bool, err error) {
 	}
 	before, err := l.inspect(ctx)
 	if err != nil || before.Consumers > 0 {
+		l.rivals = before.Consumers
 		return 0, false, err
 	}
 	if err := l.turnPage(ctx, 1); err != nil {

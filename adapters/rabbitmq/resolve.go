@@ -45,10 +45,16 @@ func (l *listing) ack(ctx context.Context) (err error) {
 	if err := l.cancel(ctx); err != nil {
 		return err
 	}
-	tags := l.resolved
+	tags, before := l.resolved, l.settled
 	l.resolved = nil
+	for slices.Sort(tags); len(tags) > 0 && tags[0] == l.settled+1; tags = tags[1:] {
+		l.settled++
+	}
 	return l.conn.call(ctx, func() error {
 		l.conn.socket.corked(func() {
+			if l.settled > before {
+				err = l.channel.Ack(l.settled, true)
+			}
 			for _, tag := range tags {
 				err = cmp.Or(err, l.channel.Ack(tag, false))
 			}
