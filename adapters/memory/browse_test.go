@@ -36,7 +36,10 @@ func TestResolvingMostLettersSkipsNoneOfTheRest(t *testing.T) {
 		}
 		return nil
 	})
-	for d := range b.DeadLetters(t.Context(), "billing") {
+	for d, err := range b.DeadLetters(t.Context(), "billing") {
+		if err != nil {
+			t.Fatal(err)
+		}
 		listed = append(listed, d.Message.ID)
 	}
 	if want := []string{"100", "200", "300", "400", "500", "600"}; err != nil || !slices.Equal(kept, want) || !slices.Equal(listed, want) {
