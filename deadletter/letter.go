@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/keys"
 	"github.com/ferry/ferry/internal/route"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/message"
@@ -118,7 +119,7 @@ func (q *Queue) read(d *adapters.Delivery) Letter {
 		state = readForeign(&l.Message)
 	}
 	if state == nil || state.Writer != "" && !l.named {
-		l.Message.ID = cmp.Or(l.Message.ID, d.ForeignID)
+		l.Message.ID = cmp.Or(l.Message.ID, keys.CloudEvent(&l.Message), d.ForeignID) // as at a first delivery
 	}
 	if state != nil {
 		l.adopt(state)

@@ -183,6 +183,13 @@ func TestReplayKeepsTheKeyAndStartsAfreshOnceForAllCopies(t *testing.T) {
 	})
 }
 
+func TestBareCloudEventIsReplayedUnderItsOwnID(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.put(message.Message{Headers: message.Headers{{Key: "ce_source", Value: []byte("/shop")}, {Key: "ce_id", Value: []byte("7")}}}, nil)
+		d.want(all, "/shop 7")
+	})
+}
+
 func TestReplayResolvesOnlyWhatTheBrokerConfirmed(t *testing.T) {
 	for failure, want := range map[error]string{adapters.ErrTooLarge: "b", adapters.ErrRefused: "b c", errors.New("no answer"): "b c"} {
 		withDesk(t, func(d desk) {

@@ -220,7 +220,7 @@ func resolve(ctx context.Context, page adapters.Page, indexes []int) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), chunkTimeout)
 	defer cancel()
 	if err := page.Resolve(ctx, indexes); err != nil {
-		return fmt.Errorf("%d letters may still be listed: %w", len(indexes), err)
+		return fmt.Errorf("taking %d letters off the list: %w", len(indexes), err)
 	}
 	return nil
 }

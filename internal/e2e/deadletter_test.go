@@ -136,7 +136,7 @@ func TestReplayWhoseMessagesDieAgainEnds(t *testing.T) {
 		if len(letters) != 30 || slices.ContainsFunc(letters, func(l deadletter.Letter) bool { return l.Replays != 1 }) {
 			s.Errorf("letters: %+v", letters)
 		}
-	}, "fanout")
+	}, "local", "fanout") // the count is exact only if no lease lapses, and local's is short
 }
 
 // replayHalf is a child that kills itself with half of 40 letters replayed.
