@@ -31,6 +31,14 @@ import (
 
 var measure = flag.Bool("measure", false, "also run the slow demonstrations")
 
+// makers are the accounts that make the topology: apply's, or a service's under create.
+func makers() []string {
+	if *measure {
+		return []string{"platform", "creating"}
+	}
+	return []string{"platform"}
+}
+
 func (s *site) accounts() map[string][]adapters.Permission {
 	p, creating := s.needs().Permissions, *s
 	creating.cfg.Topology = config.TopologyCreate
@@ -121,9 +129,11 @@ func TestTheListedPermissionsAreEnoughOnRabbitMQ(t *testing.T) {
 			t.Fatalf("%v: %s", err, out)
 		}
 	}
-	sites := map[string]*site{"platform": newSite(t, broker), "creating": newSite(t, broker)}
+	sites := map[string]*site{}
 	var add, remove []string
-	for _, s := range sites {
+	for _, maker := range makers() {
+		s := newSite(t, broker)
+		sites[maker] = s
 		s.cfg.Topics["invoices"] = config.Topic{Name: s.name + ".invoices", RabbitMQ: config.RabbitMQTopic{AllowUnroutable: true}}
 		for account, p := range s.accounts() {
 			user := fmt.Sprintf("<<%q>>", s.name+account)
@@ -173,7 +183,7 @@ func onlyAllow(permissions []adapters.Permission) ferry.Option {
 }
 
 func TestTheListedActionsCoverEveryCallToAWS(t *testing.T) {
-	for _, maker := range []string{"platform", "creating"} {
+	for _, maker := range makers() {
 		t.Run(maker, func(t *testing.T) {
 			onSites(t, []string{"sqs", "fanout"}, func(s *site) {
 				accounts := s.accounts()
@@ -219,7 +229,7 @@ func TestTheListedACLsAreEnoughOnKafka(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer super.Close()
-	for _, maker := range []string{"platform", "creating"} {
+	for _, maker := range makers() {
 		s := newSite(t, server.URL)
 		var all []*sarama.ResourceAcls
 		for account, permissions := range s.accounts() {

@@ -46,12 +46,12 @@ func (s *site) policy(text string) {
 	s.must(os.WriteFile(s.cfg.Policy, []byte("version: 1\ndelay_steps: [1s, 10m]\nnaming: {dead_letters: \"{group}.dead\"}\n"+text), 0o600))
 }
 
-func (s *site) channel(url string) (ch *amqp.Channel, done func() error) {
+func (s *site) channel(url string) (ch *amqp.Channel, done func()) {
 	c, err := amqp.Dial(url)
 	s.must(err)
 	ch, err = c.Channel()
 	s.must(err)
-	return ch, c.Close
+	return ch, func() { s.must(c.Close()) }
 }
 
 func (s *site) sweep(url string) {
