@@ -84,8 +84,8 @@ func (in *inspection) policy(data []byte) {
 func (in *inspection) config(root *node, env environment) {
 	if in.opts.Broker != "" {
 		url := &node{kind: kindScalar, text: strings.ReplaceAll(in.opts.Broker, "${", "$${")}
-		others := slices.DeleteFunc(root.entries, func(e entry) bool { return e.key == "broker" })
-		root.entries = append(others, entry{key: "broker", value: url})
+		root.entries = slices.DeleteFunc(root.entries, func(e entry) bool { return e.key == "broker" })
+		root.entries = append(root.entries, entry{key: "broker", value: url})
 	}
 	in.guessed = map[string][]string{}
 	d := decoder{env: env, guessed: in.guessed}

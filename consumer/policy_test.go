@@ -9,6 +9,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/route"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/retry"
 )
@@ -48,7 +49,13 @@ func TestAnyDelayIsOnTimeInFewHopsWithThePolicysSteps(t *testing.T) {
 	delays := []time.Duration{time.Second, 8 * time.Second, 29 * time.Second, 50 * time.Second, 6*time.Minute + 10*time.Second}
 	withRig(t, setup{Subscription: sub{Retry: retries(6, delays...)}, policy: policyFile(t, "delay_steps: [30s, 5m]"), noStore: true}, func(r *rig) {
 		hops := 0
-		r.failSends(func(*adapters.Outgoing) error { hops++; return nil })
+		cfg, err := r.cfg.Resolve()
+		r.must(err)
+		r.failSends(func(out *adapters.Outgoing) error {
+			hops++
+			out.Delay = route.Fit(cfg.Subscriptions["billing"], out.Delay) // as on Kafka and RabbitMQ
+			return nil
+		})
 		r.start(fail)
 		r.publish("a")
 		pass(time.Hour)
