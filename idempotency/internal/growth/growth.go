@@ -16,7 +16,10 @@ import (
 )
 
 // Topic and Group are those of every row.
-const Topic, Group = "prod.orders.v1", "prod.billing"
+const (
+	Topic = "prod.orders.v1"
+	Group = "prod.billing"
+)
 
 const (
 	rounds   = 7
