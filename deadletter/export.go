@@ -76,7 +76,7 @@ func toJSON(l *Letter) letterJSON {
 		Error: l.Error, ErrorType: l.ErrorType, Stack: l.Stack,
 		FirstFailure: l.FirstFailure, LastFailure: l.LastFailure,
 		Group: l.Group, Writer: l.Writer, Host: l.Host, TraceID: l.TraceID, Replays: l.Replays, IdempotencyKey: l.IdempotencyKey,
-		Origin: m.Origin, Topic: m.Topic, BrokerTopic: l.topic, Type: m.Type,
+		Origin: m.Origin, Topic: m.Topic, BrokerTopic: l.BrokerTopic, Type: m.Type,
 		History: make([]failureJSON, len(l.History)), Headers: jsonl.Headers(m.Headers),
 	}
 	if _, err := m.Time.MarshalText(); err == nil { // a foreign clock can be past what JSON holds

@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+
+	"github.com/google/uuid"
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/internal/wire"
@@ -20,12 +21,13 @@ const maxChunkBytes = 4 << 20
 // It reads r twice, and changes nothing unless all of it is sound. After any
 // other failure it is safe to import the same again.
 func (q *Queue) Import(ctx context.Context, r io.ReadSeeker, opts Options) (Result, error) {
-	m := &importer{queue: q, edition: newID(), written: map[identity]int{}, tally: tally{report: opts.Progress}}
+	m := &importer{queue: q, edition: newID(), tally: tally{report: opts.Progress}}
+	m.met, m.written, m.repeated = map[identity]int{}, map[identity]int{}, map[identity]bool{}
 	start, err := r.Seek(0, io.SeekCurrent)
 	if err == nil {
 		err = scan(r, m.check)
 	}
-	if err != nil {
+	if err = cmp.Or(err, q.checkFrom()); err != nil {
 		return Result{}, fmt.Errorf("nothing was imported: %w", err)
 	}
 	if opts.DryRun {
@@ -38,7 +40,7 @@ func (q *Queue) Import(ctx context.Context, r io.ReadSeeker, opts Options) (Resu
 		err = m.flush(ctx)
 	}
 	if m.Done > 0 {
-		if stale := q.visit(ctx, func(page adapters.Page) error { return m.replace(ctx, page) }); stale != nil {
+		if stale := m.replace(ctx); stale != nil {
 			err = errors.Join(err, fmt.Errorf("the old letters may be listed beside the imported ones, so import again before a replay: %w", stale))
 		}
 	}
@@ -50,16 +52,20 @@ type importer struct {
 	edition string
 	tally
 
-	batch   []adapters.Outgoing
-	places  []place
-	bytes   int
-	written map[identity]int // how many letters the broker confirmed, by the ID in the file
+	batch  []adapters.Outgoing
+	places []place
+	bytes  int
+
+	// By ID: the letters in the file, those that the broker confirmed, and whether
+	// an earlier edition was there.
+	met, written map[identity]int
+	repeated     map[identity]bool
 }
 
 // A place is where in the file a letter of the batch stood.
 type place struct {
-	id   identity
-	line int
+	given, id identity // in the file, and as written
+	line      int
 }
 
 func (m *importer) check(l *Letter, line int) error {
@@ -72,13 +78,17 @@ func (m *importer) check(l *Letter, line int) error {
 }
 
 func (m *importer) add(ctx context.Context, l *Letter, line int) error {
-	q, at := m.queue, place{identify(l.ID, ""), line}
-	// Letters that were named by their content can share an ID, and must stay two.
-	if l.ID == "" || m.written[at.id] > 0 || slices.ContainsFunc(m.places, func(p place) bool { return p.id == at.id }) {
-		l.ID = newID()
+	if l.ID == "" {
+		l.ID, _ = derivedID(&l.Message)
 	}
-	if l.topic == "" && l.Message.Topic != "" {
-		l.topic = q.cfg.Topic(l.Message.Topic).Name
+	// Letters that were named by their content can share an ID, and must stay two.
+	q, at := m.queue, place{given: identify(l.ID, ""), line: line}
+	if m.met[at.given]++; m.met[at.given] > 1 {
+		l.ID = uuid.NewSHA1(uuid.Nil, fmt.Append(nil, l.ID, " ", m.met[at.given])).String()
+	}
+	at.id = identify(l.ID, "")
+	if l.BrokerTopic == "" && l.Message.Topic != "" {
+		l.BrokerTopic = q.cfg.Topic(l.Message.Topic).Name
 	}
 	state := q.fresh(l)
 	state.ID, state.Edition, state.Reason, state.Writer = l.ID, m.edition, wire.Reason(l.Reason), l.Writer
@@ -103,7 +113,10 @@ func (m *importer) flush(ctx context.Context) (err error) {
 			err = cmp.Or(err, fmt.Errorf("line %d was not imported, and the import stopped near there: %w", m.places[i].line, out.Err))
 			continue
 		}
-		m.written[m.places[i].id]++
+		at := m.places[i]
+		if m.written[at.given]++; at.id != at.given {
+			m.written[at.id]++
+		}
 		m.Done++
 	}
 	m.batch, m.places, m.bytes = nil, nil, 0
@@ -112,17 +125,40 @@ func (m *importer) flush(ctx context.Context) (err error) {
 }
 
 // replace resolves the letters of which the broker has confirmed a later edition.
-func (m *importer) replace(ctx context.Context, page adapters.Page) error {
-	var old []int
-	for i := range page.Letters {
-		l := m.queue.read(&page.Letters[i])
-		id := identify(l.ID, "")
-		if m.written[id] == 0 || l.edition >= m.edition {
-			continue
+// Those with an ID of their own go first, since they show what was imported before.
+func (m *importer) replace(ctx context.Context) error {
+	unnamed := m.queue.from != ""
+	err := m.queue.From("").visit(ctx, m.resolving(ctx, func(l *stored, id identity) bool {
+		if !l.named {
+			unnamed = true
+			return false
 		}
-		if old = append(old, i); !l.named {
-			m.written[id]-- // its twin may be an event that the file left out
-		}
+		old := l.edition < m.edition
+		m.repeated[id] = m.repeated[id] || old
+		return old
+	}))
+	if err != nil || !unnamed {
+		return err
 	}
-	return resolve(ctx, page, old)
+	return m.queue.visit(ctx, m.resolving(ctx, func(l *stored, id identity) bool {
+		if l.named || l.alike && m.repeated[id] {
+			return false // it may be another event, which the file left out
+		}
+		m.written[id]--
+		return true
+	}))
+}
+
+// resolving returns a visit that asks old about each letter whose ID was written.
+func (m *importer) resolving(ctx context.Context, old func(*stored, identity) bool) func(adapters.Page) error {
+	return func(page adapters.Page) error {
+		var indexes []int
+		for i := range page.Letters {
+			l := m.queue.read(&page.Letters[i])
+			if id := identify(l.ID, ""); m.written[id] > 0 && old(&l, id) {
+				indexes = append(indexes, i)
+			}
+		}
+		return resolve(ctx, page, indexes)
+	}
 }

@@ -2,7 +2,6 @@ package deadletter
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"reflect"
@@ -37,9 +36,6 @@ func TestExportAndImportKeepEveryByte(t *testing.T) {
 		_, err := d.Discard(d.Context(), all, Options{})
 		d.must(errors.Join(err, d.importText(text), d.importText(text)))
 		after := d.letters(all)
-		for i := range after {
-			after[i].edition = ""
-		}
 		if !reflect.DeepEqual(before, after) {
 			d.Errorf("before: %+v\nafter:  %+v", before, after)
 		}
@@ -75,26 +71,38 @@ func TestOldLetterStaysUnlessItsRepairWasConfirmed(t *testing.T) {
 	})
 }
 
-func TestLettersThatShareAnIDInTheFileStayTwo(t *testing.T) {
+func TestSecondRepairFromAnotherQueueReplacesTheFirst(t *testing.T) {
 	withDesk(t, func(d desk) {
-		d.must(d.importText(exportV1 + exportV1))
-		d.want(all, "a a")
+		for range 2 {
+			_, err := d.From("orders-dlt").Import(d.Context(), strings.NewReader(exportV1), Options{})
+			d.must(err)
+		}
+		d.want(all, "a")
 	})
 }
 
-// On RabbitMQ nothing tells two bare messages with one body apart.
-func TestRepairOfABareLetterLeavesItsTwin(t *testing.T) {
+func TestImportingAgainAddsNothingAndLettersThatShareAnIDStayTwo(t *testing.T) {
 	withDesk(t, func(d desk) {
-		bare := adapters.Delivery{Message: message.Message{Body: []byte("same")}}
-		m := importer{queue: d.Queue, edition: newID(), written: map[identity]int{identify(d.read(&bare).ID, ""): 1}}
-		var resolved []int
-		d.must(m.replace(d.Context(), adapters.Page{Letters: []adapters.Delivery{bare, bare}, Resolve: func(_ context.Context, indexes []int) error {
-			resolved = indexes
-			return nil
-		}}))
-		if len(resolved) != 1 {
-			d.Errorf("resolved %v, want one of the two", resolved)
+		for range 2 {
+			d.must(d.importText(exportV1 + exportV1 + `{"body":"new"}`))
+			d.want(all, "a a new")
 		}
+	})
+}
+
+// On RabbitMQ another client's letters have no place but their queue.
+func TestRepairOfABareLetterLeavesThoseLikeItHoweverOftenItIsImported(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.link.placeless = true
+		for _, kind := range []string{"other", "twin", "twin"} {
+			d.put(message.Message{Type: kind, Body: []byte("same")}, nil)
+		}
+		line, _, _ := strings.Cut(d.export(Filter{Type: "twin"}), "\n")
+		for _, body := range []string{"first", "second"} {
+			d.must(d.importText(strings.Replace(line, "same", body, 1)))
+		}
+		d.want(Filter{Type: "twin"}, "same second")
+		d.want(Filter{Type: "other"}, "same")
 	})
 }
 

@@ -56,9 +56,9 @@ type Letter struct {
 	// message: rabbitmq, sqs, spring-kafka or kafka-connect.
 	Writer string
 
-	topic   string // the broker's name
-	edition string // see wire.State
-	named   bool   // the ID came with the letter, so its copies share it
+	// BrokerTopic is the broker's name for Message.Topic. Both are empty if the
+	// letter does not tell, and the subscription has several.
+	BrokerTopic string
 }
 
 // A Failure is one failed attempt.
@@ -101,19 +101,36 @@ func identify(id, edition string) identity {
 	return identity(sum[:16])
 }
 
-// identity is unknown for a letter whose ID is made from its content. Two of
-// those may be alike and still be two events.
-func (l *Letter) identity() (id identity, known bool) { return identify(l.ID, l.edition), l.named }
+// A stored is a letter, and what tells it from the others at the broker.
+type stored struct {
+	Letter
+	edition string // see wire.State
+	named   bool   // the ID came with the letter, so its copies share it
+	alike   bool   // the ID is its content alone, which another event may share
+}
 
-func (q *Queue) read(d *adapters.Delivery) Letter {
-	l := Letter{Message: d.Message, Group: q.sub.Group, Reason: Unknown}
+func (l *stored) identity() (id identity, known bool) { return identify(l.ID, l.edition), l.named }
+
+// derivedID names a letter by its place and, where that is no more than a queue,
+// by all of its content.
+func derivedID(m *message.Message) (id string, placed bool) {
+	data := fmt.Append(slices.Clip(m.Body), m.Origin, m.ID)
+	if placed = m.Origin != (message.Origin{Topic: m.Origin.Topic}); !placed {
+		byName := func(a, b message.Header) int { return cmp.Compare(a.Key, b.Key) }
+		data = fmt.Appendf(data, "%q%q%q", m.Key, m.Type, slices.SortedStableFunc(slices.Values(m.Headers), byName))
+	}
+	return uuid.NewSHA1(uuid.Nil, data).String(), placed
+}
+
+func (q *Queue) read(d *adapters.Delivery) stored {
+	l := stored{Letter: Letter{Message: d.Message, Group: q.sub.Group, Reason: Unknown}}
 	state := wire.ParseState(d.State)
 	if l.named = state != nil && state.Reason != "" && state.ID != ""; l.named {
-		l.ID = state.ID
-	} else {
-		// Its own place and content are all that can name it. A retry copy that
-		// the broker itself gave up on still has its history.
-		l.ID = uuid.NewSHA1(uuid.Nil, fmt.Append(slices.Clip(d.Message.Body), d.Message.Origin, d.Message.ID)).String()
+		l.ID, l.edition = state.ID, state.Edition
+	} else { // a retry copy that the broker itself gave up on still has its history
+		var placed bool
+		l.ID, placed = derivedID(&d.Message)
+		l.alike = !placed && d.Message.ID == "" && d.ForeignID == ""
 	}
 	if state == nil {
 		state = readForeign(&l.Message)
@@ -124,16 +141,16 @@ func (q *Queue) read(d *adapters.Delivery) Letter {
 	if state != nil {
 		l.adopt(state)
 	}
-	if l.topic == "" && len(q.sub.Topics) == 1 {
-		l.topic = q.cfg.Topic(q.sub.Topics[0]).Name
+	if l.BrokerTopic == "" && len(q.sub.Topics) == 1 {
+		l.BrokerTopic = q.cfg.Topic(q.sub.Topics[0]).Name
 	}
-	l.Message.Topic = route.Logical(q.cfg, q.sub, l.topic)
+	l.Message.Topic = route.Logical(q.cfg, q.sub, l.BrokerTopic)
 	return l
 }
 
 func (l *Letter) adopt(state *wire.State) {
 	l.Reason, l.Group = cmp.Or(Reason(state.Reason), Unknown), cmp.Or(state.Group, l.Group)
-	l.topic, l.edition, l.Writer = state.Topic, state.Edition, state.Writer
+	l.BrokerTopic, l.Writer = state.Topic, state.Writer
 	l.Message.Origin, l.Message.Attempt = state.Origin, state.Attempts
 	l.Attempts, l.Replays = state.Attempts, state.Replays
 	l.IdempotencyKey, l.Host, l.TraceID = state.Key, state.Host, state.TraceID
@@ -152,7 +169,7 @@ func (l *Letter) adopt(state *wire.State) {
 func (q *Queue) fresh(l *Letter) *wire.State {
 	return &wire.State{
 		ID:    newID(),
-		Group: q.sub.Group, Topic: l.topic, Origin: l.Message.Origin, Time: l.Message.Time,
+		Group: q.sub.Group, Topic: l.BrokerTopic, Origin: l.Message.Origin, Time: l.Message.Time,
 		Key: l.IdempotencyKey, Replays: l.Replays + 1,
 	}
 }

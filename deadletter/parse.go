@@ -105,7 +105,7 @@ func parse(raw json.RawMessage) (Letter, error) {
 func (in *letterJSON) letter() (Letter, error) {
 	l := Letter{
 		ID: in.ID, Group: in.Group, Reason: cmp.Or(in.Reason, Unknown), Stack: in.Stack, Attempts: in.Attempts,
-		IdempotencyKey: in.IdempotencyKey, Host: in.Host, TraceID: in.TraceID, Replays: in.Replays, Writer: in.Writer, topic: in.BrokerTopic,
+		IdempotencyKey: in.IdempotencyKey, Host: in.Host, TraceID: in.TraceID, Replays: in.Replays, Writer: in.Writer, BrokerTopic: in.BrokerTopic,
 		Message: message.Message{
 			ID: cmp.Or(string(in.MessageIDBase64), in.MessageID), Type: cmp.Or(string(in.TypeBase64), in.Type),
 			Topic: in.Topic, Time: in.Time, Origin: in.Origin,

@@ -44,7 +44,9 @@ func NewQueue(cfg config.Config, broker adapters.Broker, subscription string) (*
 // fills, by the broker's name for it. They are replayed to q's group.
 func (q *Queue) From(name string) *Queue {
 	other := *q
-	other.from = name
+	if other.from = name; sameName(name, route.DeadLetters(q.sub)) {
+		other.from = ""
+	}
 	return &other
 }
 
@@ -89,10 +91,10 @@ func (q *Queue) each(ctx context.Context, f Filter, read func(), found func(*Let
 		if read != nil {
 			read()
 		}
-		if !matches(&l) {
+		if !matches(&l.Letter) {
 			return nil
 		}
-		return found(&l)
+		return found(&l.Letter)
 	})
 }
 
@@ -121,6 +123,9 @@ func (q *Queue) browse(ctx context.Context, f func(*adapters.Delivery) error) er
 }
 
 func (q *Queue) visit(ctx context.Context, f func(adapters.Page) error) error {
+	if err := q.checkFrom(); err != nil {
+		return err
+	}
 	resolver, ok := q.broker.(adapters.Resolver)
 	if !ok {
 		return errors.New("this broker can only list its own dead letters")

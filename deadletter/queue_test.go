@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"testing"
@@ -28,8 +29,10 @@ type desk struct {
 // A link notes what is replayed, and can fail or add to any send.
 type link struct {
 	*memory.Broker
-	replayed []adapters.Outgoing
-	onSend   func(*adapters.Outgoing) error
+	replayed  []adapters.Outgoing
+	onSend    func(*adapters.Outgoing) error
+	placeless bool                // letters have no position
+	foreign   []adapters.Delivery // in any other queue
 }
 
 func (l *link) Send(ctx context.Context, batch []adapters.Outgoing) {
@@ -48,12 +51,36 @@ func (l *link) Send(ctx context.Context, batch []adapters.Outgoing) {
 
 // VisitDeadLetters chases new letters, as a broker may when clocks differ.
 func (l *link) VisitDeadLetters(ctx context.Context, subscription, from string, visit func(adapters.Page) error) error {
+	if from != "" {
+		return visit(adapters.Page{Letters: l.foreign, Resolve: func(context.Context, []int) error { return nil }})
+	}
+	if inner := visit; l.placeless {
+		visit = func(page adapters.Page) error {
+			for i := range page.Letters {
+				page.Letters[i].Message.Origin.Offset = 0
+			}
+			return inner(page)
+		}
+	}
 	before := len(l.replayed)
 	err := l.Broker.VisitDeadLetters(ctx, subscription, from, visit)
 	if err == nil && l.onSend != nil && len(l.replayed) > before {
 		err = l.Broker.VisitDeadLetters(ctx, subscription, from, visit)
 	}
 	return err
+}
+
+func (l *link) DeadLetters(ctx context.Context, subscription string) iter.Seq2[adapters.Delivery, error] {
+	return func(yield func(adapters.Delivery, error) bool) {
+		for d, err := range l.Broker.DeadLetters(ctx, subscription) {
+			if l.placeless {
+				d.Message.Origin.Offset = 0
+			}
+			if !yield(d, err) {
+				return
+			}
+		}
+	}
 }
 
 func withDesk(t *testing.T, test func(desk)) {
@@ -187,6 +214,33 @@ func TestBareCloudEventIsReplayedUnderItsOwnID(t *testing.T) {
 	withDesk(t, func(d desk) {
 		d.put(message.Message{Headers: message.Headers{{Key: "ce_source", Value: []byte("/shop")}, {Key: "ce_id", Value: []byte("7")}}}, nil)
 		d.want(all, "/shop 7")
+	})
+}
+
+func TestLetterIsNotReplayedUnderAGuessedTopicOrToAnotherGroup(t *testing.T) {
+	for want, state := range map[string]wire.State{
+		"does not tell its topic":        {Reason: wire.Rejected, Writer: "sqs"},
+		`it is of the group "audit"`:     {Reason: wire.Permanent, ID: "L", Group: "audit", Topic: "prod.orders"},
+		"which this group does not read": {Reason: wire.Rejected, Writer: "rabbitmq", Topic: "visits"},
+	} {
+		withDesk(t, func(d desk) {
+			d.link.foreign = []adapters.Delivery{{State: state.Encode(wire.MaxState)}}
+			for _, dry := range []bool{true, false} {
+				_, err := d.From("other").Replay(d.Context(), all, Options{DryRun: dry})
+				if d.wantError(err, want); len(d.link.replayed) > 0 {
+					d.Error("it was replayed")
+				}
+			}
+		})
+	}
+}
+
+func TestLiveQueueIsNotTakenForDeadLetters(t *testing.T) {
+	withDesk(t, func(d desk) {
+		for _, name := range []string{"billing", "billing.replay", "billing.retry.1m", "prod-orders.fifo", "billing_refunds"} {
+			_, err := d.From(name).Discard(d.Context(), all, Options{})
+			d.wantError(err, "holds live messages")
+		}
 	})
 }
 

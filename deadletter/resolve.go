@@ -105,7 +105,7 @@ const (
 
 // A pick is a letter to resolve, at its place in a page.
 type pick struct {
-	Letter
+	stored
 	index int
 }
 
@@ -114,16 +114,33 @@ func (p *pass) run(ctx context.Context, f Filter, opts Options) (Result, error) 
 		return Result{}, errors.New("the filter is empty: set a field, or All for every letter")
 	}
 	p.report, p.fates = opts.Progress, map[identity]fate{}
+	var err error
 	if opts.DryRun {
-		err := p.queue.each(ctx, f, p.read, func(*Letter) error { p.Matched++; return nil })
-		return p.Result, err
+		err = p.queue.each(ctx, f, p.read, func(l *Letter) error { p.admit(l); return nil })
+	} else {
+		matches := f.compile()
+		err = p.queue.visit(ctx, func(page adapters.Page) error { return p.page(ctx, page, matches) })
 	}
-	matches := f.compile()
-	err := p.queue.visit(ctx, func(page adapters.Page) error { return p.page(ctx, page, matches) })
 	if p.refused > 0 {
-		err = errors.Join(err, fmt.Errorf("the broker will not take %d of the letters, which stay; export, repair and import them: %w", p.refused, p.firstRefusal))
+		err = errors.Join(err, fmt.Errorf("%d of the letters must stay, among them %w", p.refused, p.firstRefusal))
 	}
 	return p.Result, err
+}
+
+// admit counts a letter that matches, and reports whether it may be resolved.
+func (p *pass) admit(l *Letter) bool {
+	p.Matched++
+	err := p.queue.objection(l, p.replay)
+	if err != nil {
+		p.refuse(l, err)
+	}
+	return err == nil
+}
+
+func (p *pass) refuse(l *Letter, why error) {
+	if p.refused++; p.firstRefusal == nil {
+		p.firstRefusal = fmt.Errorf("letter %s: %w", l.ID, why)
+	}
 }
 
 func (p *pass) page(ctx context.Context, page adapters.Page, matches func(*Letter) bool) error {
@@ -138,8 +155,7 @@ func (p *pass) page(ctx context.Context, page adapters.Page, matches func(*Lette
 			}
 			p.fates[id] = left
 		}
-		if p.read(); matches(&l) {
-			p.Matched++
+		if p.read(); matches(&l.Letter) && p.admit(&l.Letter) {
 			picks = append(picks, pick{l, i})
 		}
 	}
@@ -198,8 +214,7 @@ func (p *pass) send(ctx context.Context, chunk []pick) (sent []pick, err error) 
 		case out.Err == nil:
 			sent = append(sent, chunk[i])
 		case errors.Is(out.Err, adapters.ErrTooLarge) || errors.Is(out.Err, adapters.ErrInvalid):
-			p.refused++
-			p.firstRefusal = cmp.Or(p.firstRefusal, fmt.Errorf("letter %s: %w", chunk[i].ID, out.Err))
+			p.refuse(&chunk[i].Letter, fmt.Errorf("%w: export it, make it fit and import it", out.Err))
 		default:
 			err = cmp.Or(err, fmt.Errorf("letter %s was not replayed, and stays with those after it: %w", chunk[i].ID, out.Err))
 		}

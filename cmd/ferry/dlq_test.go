@@ -88,6 +88,7 @@ func TestSlipsChangeNoLetter(t *testing.T) {
 		"discard billing --since 2026-01-02T03:04:05":  "with its zone",
 		"discard billing --id nope":                    "no dead letter matches nope",
 		"discard billing extra --all":                  "expected one subscription",
+		"discard audit --group billing --all":          "takes the place of a subscription",
 		"discard --all":                                "usage: ferry dlq discard SUBSCRIPTION",
 		"replay billing --all --rate 0":                "--rate must be above zero",
 		"show billing":                                 "name the letter",
@@ -101,6 +102,13 @@ func TestSlipsChangeNoLetter(t *testing.T) {
 		}
 	}
 	wantOutput(t, "", "dlq list billing", "\n1 dead letter\n")
+}
+
+func TestDeeplyNestedBodyIsNotIndented(t *testing.T) {
+	body := strings.Repeat("[", 100) + strings.Repeat("]", 100)
+	if got := layOut([]byte(body)); got != body {
+		t.Errorf("%d bytes became %d", len(body), len(got))
+	}
 }
 
 func TestShellCompletesSubscriptionsAndReasons(t *testing.T) {

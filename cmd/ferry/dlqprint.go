@@ -129,10 +129,27 @@ func layOut(body []byte) string {
 	switch {
 	case !utf8.Valid(body) || bytes.IndexByte(body, 0) >= 0:
 		return hex.Dump(body)
-	case len(body) < 1<<20 && json.Indent(&indented, body, "", "  ") == nil:
+	case len(body) < 1<<20 && isShallow(body) && json.Indent(&indented, body, "", "  ") == nil:
 		return indented.String()
 	}
 	return string(body)
+}
+
+// isShallow keeps indenting from making gigabytes of a deeply nested body.
+func isShallow(body []byte) bool {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	for depth := 0; depth < 32; {
+		switch token, err := decoder.Token(); {
+		case err != nil:
+			return true
+		case token == json.Delim('{') || token == json.Delim('['):
+			depth++
+		case token == json.Delim('}') || token == json.Delim(']'):
+			depth--
+		}
+	}
+	return false
 }
 
 func quoteIfBinary(b []byte) string {

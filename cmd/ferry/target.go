@@ -38,6 +38,8 @@ func (a *app) load(cmd *cobra.Command, args []string) (cfg config.Config, subscr
 	switch {
 	case len(args) > 1:
 		return cfg, "", fmt.Errorf("expected one subscription and got %d arguments; usage: %s", len(args), cmd.UseLine())
+	case t.group != "" && subscription != "" && subscription != t.group:
+		return cfg, "", fmt.Errorf("--group takes the place of a subscription: leave out %q, or leave out --group", subscription)
 	case t.broker != "" && cmd.Flags().Changed("config"):
 		return cfg, "", errors.New("--broker takes the place of a config: to use a config's broker for another group, give -c and --group")
 	case t.broker == "" && t.policy != "":

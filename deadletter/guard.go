@@ -1,0 +1,58 @@
+package deadletter
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/ferry/ferry/internal/route"
+)
+
+// checkFrom refuses to take for dead what the config knows to be alive.
+func (q *Queue) checkFrom() error {
+	var live []string
+	for _, t := range q.cfg.Topics {
+		live = append(live, t.Name, t.SQS.Queue)
+	}
+	for _, s := range q.cfg.Subscriptions {
+		live = append(live, s.Group, route.Replay(s), s.RabbitMQ.Queue, s.SQS.Queue)
+		for _, step := range route.Steps(s) {
+			live = append(live, route.Delay(s, step))
+		}
+		for _, topic := range s.Topics {
+			live = append(live, s.Group+"_"+q.cfg.Topic(topic).Name) // its queue under SNS
+		}
+	}
+	if slices.ContainsFunc(live, func(name string) bool { return sameName(q.from, name) }) {
+		return fmt.Errorf("%s holds live messages, not dead letters: name a dead-letter topic or queue", q.from)
+	}
+	return nil
+}
+
+// sameName allows for how SQS writes a name, and for a queue's URL.
+func sameName(given, name string) bool {
+	plain := func(s string) string {
+		if strings.Contains(s, "://") {
+			s = path.Base(s)
+		}
+		return strings.ReplaceAll(strings.TrimSuffix(s, ".fifo"), ".", "-")
+	}
+	return given != "" && plain(given) == plain(name)
+}
+
+// objection is why l may not be discarded, or replayed, for q's group.
+func (q *Queue) objection(l *Letter, replay bool) error {
+	reads := func(topic string) bool { return q.cfg.Topic(topic).Name == l.BrokerTopic }
+	switch {
+	case q.from != "" && l.Writer == "" && l.Group != q.sub.Group:
+		return fmt.Errorf("it is of the group %q: work on it as that group", l.Group)
+	case !replay:
+	case l.BrokerTopic == "":
+		return errors.New("it does not tell its topic: export it, set its topic and import it; or name the group and that one topic in place of a config")
+	case q.from != "" && len(q.sub.Topics) > 0 && !slices.ContainsFunc(q.sub.Topics, reads):
+		return fmt.Errorf("it came from %q, which this group does not read: filter it out, or export it, set its broker_topic and import it", l.BrokerTopic)
+	}
+	return nil
+}
