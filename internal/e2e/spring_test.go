@@ -62,8 +62,7 @@ func TestLettersOfSpringKafkaAndKafkaConnectAreListedAndReplayedAsTheOriginals(t
 	for _, r := range s.calls("") {
 		originals[string(r.Body)] = r.Message
 	}
-	queue, err := client.Admin().DeadLetters("billing")
-	s.must(err)
+	queue := s.operator(client)
 	for suffix, want := range map[string]deadletter.Letter{
 		".plain":   {Writer: "spring-kafka", Group: topic + ".recovering", Reason: deadletter.Rejected, Attempts: 1, ErrorType: "java.lang.IllegalStateException", Error: "declined; "},
 		"-dlt":     {Writer: "spring-kafka", Group: topic + ".retrying", Reason: deadletter.Exhausted, Attempts: 3, ErrorType: "java.lang.IllegalArgumentException", Error: "try 3 of "},
