@@ -177,7 +177,7 @@ func (d *decoder) decodeList(n *node, v reflect.Value, at place) {
 			return
 		}
 	}
-	if len(items) == 0 {
+	if len(items) == 0 && v.Type() != reflect.TypeFor[[]rule]() {
 		d.refuse(at, "is an empty list: give it an entry, or remove the key")
 		return
 	}

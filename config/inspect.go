@@ -173,7 +173,7 @@ func (in *inspection) unsure(p *Problem) bool {
 }
 
 func (in *inspection) limits(c Config) {
-	for _, v := range c.Violations() {
+	for _, v := range c.violations() {
 		if v.Key == "broker" && in.noBroker || v.Key != "broker" && in.unsure(&v.Problem) {
 			continue
 		}

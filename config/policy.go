@@ -94,7 +94,7 @@ type limits struct {
 	Delay span[time.Duration] `yaml:"delay"`
 	// RetryWindow bounds the sum of a schedule's waits.
 	RetryWindow         least[time.Duration] `yaml:"retry_window"`
-	DeadLetterRetention span[time.Duration]  `yaml:"dead_letter_retention"`
+	DeadLetterRetention least[time.Duration] `yaml:"dead_letter_retention"`
 	Ordering            []Ordering           `yaml:"ordering"`
 	// Idempotency says whether a subscription needs a dedupe store.
 	Idempotency need         `yaml:"idempotency"`
@@ -197,15 +197,16 @@ func (p *policy) decode(root *node) []*Problem {
 	p.layers = []layer{{rule: rule{Enforce: p.Enforce, Limits: p.Limits}, key: "limits", source: p.source}}
 	for i, r := range p.Rules {
 		key := index("rules", i)
-		// A rule whose only condition is unknown would otherwise hold for everyone.
+		// The unknown key may be a condition, without which the rule would hold too widely.
 		stray := slices.IndexFunc(p.notices, func(n *Problem) bool { return parent(n.Key) == key })
-		if stray >= 0 && r.Topic == "" && r.Group == "" {
+		if stray >= 0 {
 			p.notices[stray].Text += " (the rule is skipped)"
 			continue
 		}
 		r.Enforce = cmp.Or(r.Enforce, p.Enforce)
 		p.layers = append(p.layers, layer{rule: r, key: key + ".limits", source: p.source})
 	}
+	p.notices = append(p.notices, p.unknownValues()...)
 	problems := d.problems
 	for _, problem := range p.validate() {
 		if !d.explains(problem.Key) {

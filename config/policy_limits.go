@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -21,13 +22,28 @@ type Violation struct {
 // Unwrap returns the [*Problem].
 func (v *Violation) Unwrap() error { return &v.Problem }
 
-// Violations returns what a resolved config sets outside its policy's limits,
-// whether they warn or refuse. What only the live broker can tell is left out.
+// Violations returns what c sets outside its policy's limits, whether they warn or
+// refuse. It reads the policy and fills in the defaults first, as [Config.Resolve]
+// does. What only the live broker can tell is left out. A policy that cannot be
+// used gives its problems, each with a zero Limit.
 func (c Config) Violations() []*Violation {
+	c, problems := c.withPolicy()
+	if len(problems) == 0 {
+		return c.withDefaults().violations()
+	}
+	found := make([]*Violation, len(problems))
+	for i, p := range problems {
+		found[i] = &Violation{Problem: *p}
+	}
+	return found
+}
+
+// violations takes a config that has its policy and its defaults.
+func (c Config) violations() []*Violation {
 	if c.policy == nil {
 		return nil
 	}
-	j := judge{cfg: c}
+	j := judge{cfg: c, defaults: c.defaults()}
 	read := map[string]bool{}
 	for _, name := range inFileOrder(c, "subscriptions", c.Subscriptions) {
 		s := c.Subscriptions[name]
@@ -42,13 +58,13 @@ func (c Config) Violations() []*Violation {
 		j.replication(c.GroupFloors(name))
 	}
 	for _, name := range inFileOrder(c, "topics", c.Topics) {
-		if j.stack = c.policy.stack(c.topicNames(name), nil); !read[name] {
+		if j.stack = c.topicStack(name); !read[name] {
 			j.service()
 		}
 		j.replication(c.TopicFloors(name))
 	}
 	if len(c.Subscriptions)+len(c.Topics) == 0 {
-		j.stack = c.policy.stack(nil, nil)
+		j.stack = c.policy.stack(c.brokerKind(), nil, nil)
 		j.service()
 		j.replication(floors(j.stack))
 	}
@@ -61,8 +77,9 @@ func (c Config) Violations() []*Violation {
 // know, once for c and all its copies. A nil log is the one given before, or else
 // slog.Default().
 func (c Config) Enforce(log *slog.Logger) error {
-	if c.policy == nil {
-		return nil
+	c, problems := c.withPolicy()
+	if len(problems) > 0 || c.policy == nil {
+		return join("", problems)
 	}
 	warned := &c.policy.warned
 	if log != nil {
@@ -72,7 +89,7 @@ func (c Config) Enforce(log *slog.Logger) error {
 		warned.once("a part of the policy is not understood or not consistent", notice)
 	}
 	var refusals []error
-	for _, v := range c.Violations() {
+	for _, v := range c.withDefaults().violations() {
 		if v.Limit.Warn {
 			warned.once("a setting is outside the policy", v)
 		} else {
@@ -95,9 +112,10 @@ func (w *warnings) once(message string, problem error) {
 
 // A judge holds a config's settings against one stack after another.
 type judge struct {
-	cfg   Config
-	stack stack
-	found []*Violation
+	cfg      Config
+	defaults map[string]string
+	stack    stack
+	found    []*Violation
 }
 
 func (j *judge) report(key string, at Limit, is, allowed string) {
@@ -108,26 +126,70 @@ func (j *judge) report(key string, at Limit, is, allowed string) {
 	j.found = append(j.found, &Violation{Problem: *j.cfg.problem(key, text), Limit: at})
 }
 
-// is says a value, and that it is a default if the file leaves it out.
+// defaults returns, by key, the values of the limited settings that c's file
+// leaves out, unless a program has set them since.
+func (c Config) defaults() map[string]string {
+	if c.source == nil {
+		return nil
+	}
+	bare := Config{policy: c.policy, Topics: c.Topics, Subscriptions: map[string]Subscription{}}
+	for name, s := range c.Subscriptions {
+		bare.Subscriptions[name] = Subscription{Topics: s.Topics}
+	}
+	bare = bare.withDefaults()
+	values := map[string]string{}
+	note := func(key, value string) {
+		if c.source.lines[key] == 0 {
+			values[key] = value
+		}
+	}
+	note("topology", string(bare.Topology))
+	note("kafka."+ReplicationFactor, show(bare.Kafka.replicas()[ReplicationFactor]))
+	bare.Kafka.ReplicationFactor = c.Kafka.ReplicationFactor
+	note("kafka."+MinInsyncReplicas, show(bare.Kafka.replicas()[MinInsyncReplicas]))
+	for name, s := range bare.Subscriptions {
+		leaves("subscriptions."+name, reflect.ValueOf(s), note)
+	}
+	return values
+}
+
+// is says a value, and whether it is a default.
 func (j *judge) is(key, value string) string {
-	if j.cfg.source != nil && j.cfg.source.lines[key] == 0 {
+	if j.defaults[key] == value {
 		return "is " + value + " by default"
 	}
 	return "is " + value
 }
 
+// broken returns the gravest of the bounds that is broken.
+func broken[T any](found []bound[T], breaks func(T) bool) (bound[T], bool) {
+	if i := slices.IndexFunc(found, func(b bound[T]) bool { return breaks(b.value) }); i >= 0 {
+		return found[i], true
+	}
+	return bound[T]{}, false
+}
+
+func outside[T ~string](s stack, value T, limit string, of func(limits) []T) (bound[[]T], bool) {
+	return broken(choices(s, limit, of), func(allowed []T) bool { return !slices.Contains(allowed, value) })
+}
+
 func among[T ~string](j *judge, key string, value T, limit string, of func(limits) []T) {
-	if l, at, ok := j.stack.find(limit); ok && !slices.Contains(of(l), value) {
-		j.report(key, at, j.is(key, string(value)), "only "+list(words(of(l)), "or"))
+	if b, ok := outside(j.stack, value, limit, of); ok {
+		j.report(key, b.at, j.is(key, string(value)), "only "+list(words(b.value), "or"))
+	}
+}
+
+func atLeast[T amount](j *judge, key, is string, value T, limit string, of func(limits) *T) {
+	if b, ok := broken(mins(j.stack, limit, of), func(least T) bool { return value < least }); ok {
+		j.report(key, b.at, is, "no less than "+show(b.value))
 	}
 }
 
 func within[T amount](j *judge, key, is string, value T, limit string, of func(limits) span[T]) {
-	if l, at, ok := j.stack.find(limit + ".min"); ok && value < *of(l).Min {
-		j.report(key, at, is, "no less than "+show(*of(l).Min))
-	}
-	if l, at, ok := j.stack.find(limit + ".max"); ok && value > *of(l).Max {
-		j.report(key, at, is, "no more than "+show(*of(l).Max))
+	atLeast(j, key, is, value, limit, func(l limits) *T { return of(l).Min })
+	found := maxes(j.stack, limit, func(l limits) *T { return of(l).Max })
+	if b, ok := broken(found, func(most T) bool { return value > most }); ok {
+		j.report(key, b.at, is, "no more than "+show(b.value))
 	}
 }
 
@@ -143,8 +205,9 @@ func (j *judge) topology(key string, t Topology) {
 }
 
 func (j *judge) dedupe() {
-	if l, at, ok := j.stack.find("idempotency"); ok && l.Idempotency == needRequired && j.cfg.Idempotency.Store == noStore {
-		j.report("idempotency.store", at, "is none", "no subscription without a store")
+	b, ok := outside(j.stack, needOptional, "idempotency", func(l limits) []need { return []need{l.Idempotency} })
+	if ok && j.cfg.Idempotency.Store == noStore {
+		j.report("idempotency.store", b.at, "is none", "no subscription without a store")
 	}
 }
 
@@ -152,7 +215,7 @@ func (j *judge) subscription(key string, s Subscription) {
 	among(j, key+".ordering", s.Ordering, "ordering", func(l limits) []Ordering { return l.Ordering })
 	among(j, key+".idempotency.on_missing", s.Idempotency.OnMissing, "on_missing", func(l limits) []OnMissing { return l.OnMissing })
 	at, kept := key+".dead_letters.retention", s.DeadLetters.Retention
-	within(j, at, j.is(at, show(kept)), kept, "dead_letter_retention", func(l limits) span[time.Duration] { return l.DeadLetterRetention })
+	atLeast(j, at, j.is(at, show(kept)), kept, "dead_letter_retention", func(l limits) *time.Duration { return l.DeadLetterRetention.Min })
 	j.retry(key+".retry", s.Retry)
 }
 
@@ -175,24 +238,27 @@ func (j *judge) retry(key string, r Retry) {
 		}
 	}
 
-	if l, at, ok := j.stack.find("retry_window.min"); ok {
-		if window := r.window(); window < *l.RetryWindow.Min {
-			j.report(key, at, "waits "+show(window)+" in all", "no less than "+show(*l.RetryWindow.Min))
-		}
+	if _, _, limited := j.stack.find("retry_window.min"); limited {
+		window := r.window()
+		atLeast(j, key, "waits "+show(window)+" in all", window, "retry_window", func(l limits) *time.Duration { return l.RetryWindow.Min })
 	}
 }
 
-// replication judges what Ferry would give the Kafka topics that it creates, on
-// a cluster with brokers enough.
+// replicas returns, by setting, what a new topic gets on a cluster with brokers enough.
+func (k Kafka) replicas() map[string]int {
+	factor, insync := cmp.Or(k.ReplicationFactor, 3), 1
+	if factor >= 3 {
+		insync = 2
+	}
+	return map[string]int{ReplicationFactor: factor, MinInsyncReplicas: cmp.Or(k.MinInsyncReplicas, insync)}
+}
+
+// replication judges what Ferry would give the Kafka topics that it creates.
 func (j *judge) replication(floors []Floor) {
 	if j.cfg.brokerKind() != "kafka" || j.cfg.Topology != TopologyCreate {
 		return
 	}
-	factor, insync := cmp.Or(j.cfg.Kafka.ReplicationFactor, 3), 1
-	if factor >= 3 {
-		insync = 2
-	}
-	values := map[string]int{ReplicationFactor: factor, MinInsyncReplicas: cmp.Or(j.cfg.Kafka.MinInsyncReplicas, insync)}
+	values := j.cfg.Kafka.replicas()
 	for _, f := range floors {
 		if key, value := "kafka."+f.Setting, values[f.Setting]; value < f.Least {
 			j.report(key, f.Limit, j.is(key, show(value)), "no less than "+show(f.Least))
@@ -210,7 +276,7 @@ func (p *policy) strayDefaults() (refused, warned []*Problem) {
 	j.replication(floors(j.stack))
 	for _, v := range j.found {
 		key := "defaults." + strings.TrimPrefix(v.Key, "defaults.")
-		switch problem := p.problem(key, strings.Replace(v.Text, " by default", "", 1)); {
+		switch problem := p.problem(key, v.Text); {
 		case p.source.lines[key] == 0: // Ferry's own default, which each service must then replace
 		case v.Limit.Warn:
 			warned = append(warned, problem)

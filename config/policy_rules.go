@@ -49,30 +49,94 @@ type stack []layer
 // find returns the last layer that sets the bound at key, such as attempts.max.
 func (s stack) find(key string) (limits, Limit, bool) {
 	for _, l := range slices.Backward(s) {
-		at := child(l.key, key)
-		if line, set := l.source.lines[at]; set {
-			return l.Limits, Limit{File: l.source.file, Line: line, Key: at, Topic: l.Topic, Group: l.Group, Warn: l.Enforce == enforceWarn}, true
+		if at, set := l.sets(key); set {
+			return l.Limits, at, true
 		}
 	}
 	return limits{}, Limit{}, false
 }
 
+func (l layer) sets(key string) (Limit, bool) {
+	key = child(l.key, key)
+	line, set := l.source.lines[key]
+	return Limit{File: l.source.file, Line: line, Key: key, Topic: l.Topic, Group: l.Group, Warn: l.Enforce == enforceWarn}, set
+}
+
+type bound[T any] struct {
+	value T
+	at    Limit
+}
+
+// bounds returns what holds at key: the bound that refuses, if there is one, and
+// then the one that warns. A layer that warns never lifts a refusal. It moves it
+// only as far as to let through what the layer allows: widen gives that value, and
+// whether it differs.
+func bounds[T any](s stack, key string, of func(limits) T, widen func(refusing, warning T) (T, bool)) []bound[T] {
+	var refusing, warning []bound[T] // one at most of each
+	for _, l := range s {
+		at, set := l.sets(key)
+		if !set {
+			continue
+		}
+		b := bound[T]{of(l.Limits), at}
+		if !at.Warn {
+			refusing, warning = []bound[T]{b}, nil
+			continue
+		}
+		warning = []bound[T]{b}
+		if len(refusing) > 0 {
+			if wider, moved := widen(refusing[0].value, b.value); moved {
+				at.Warn = false
+				refusing[0] = bound[T]{wider, at}
+			}
+		}
+	}
+	return append(refusing, warning...)
+}
+
+func mins[T amount](s stack, limit string, of func(limits) *T) []bound[T] {
+	return bounds(s, limit+".min", func(l limits) T { return *of(l) }, func(r, w T) (T, bool) { return w, w < r })
+}
+
+func maxes[T amount](s stack, limit string, of func(limits) *T) []bound[T] {
+	return bounds(s, limit+".max", func(l limits) T { return *of(l) }, func(r, w T) (T, bool) { return w, w > r })
+}
+
+func choices[T ~string](s stack, limit string, of func(limits) []T) []bound[[]T] {
+	return bounds(s, limit, of, func(r, w []T) ([]T, bool) {
+		more := slices.DeleteFunc(slices.Clone(w), func(v T) bool { return slices.Contains(r, v) })
+		return slices.Concat(r, more), len(more) > 0
+	})
+}
+
 // stack takes all the names that the broker has for one topic and one group.
-func (p *policy) stack(topic, group []string) stack {
+func (p *policy) stack(kind brokerKind, topic, group []string) stack {
 	if p == nil {
 		return nil
 	}
 	var s stack
 	for _, l := range p.layers {
-		if selects(l.Topic, topic) && selects(l.Group, group) {
+		if kind.selects(l.Topic, topic) && kind.selects(l.Group, group) {
 			s = append(s, l)
 		}
 	}
 	return s
 }
 
-func selects(glob string, names []string) bool {
+const fifoSuffix = ".fifo"
+
+// The dash is escaped, or between brackets it would make a range.
+var dotsToDashes = strings.NewReplacer(`\\`, `\\`, `\.`, `\-`, ".", `\-`)
+
+func (k brokerKind) selects(glob string, names []string) bool {
 	return glob == "" || slices.ContainsFunc(names, func(name string) bool {
+		glob := glob
+		if k == "sqs" { // where a.b and a-b are one queue
+			if !strings.HasSuffix(glob, fifoSuffix) {
+				name = strings.TrimSuffix(name, fifoSuffix)
+			}
+			glob, name = dotsToDashes.Replace(glob), strings.ReplaceAll(name, ".", "-")
+		}
 		// To a broker, a slash is a character like any other.
 		ok, _ := path.Match(strings.ReplaceAll(glob, "/", "\x00"), strings.ReplaceAll(name, "/", "\x00"))
 		return ok && name != ""
@@ -89,34 +153,47 @@ func (c Config) brokerKind() brokerKind {
 func lastPart(s string) string { return s[strings.LastIndexAny(s, "/:")+1:] }
 
 func (c Config) topicNames(logical string) []string {
-	t := c.Topic(logical)
+	t, existing := c.Topic(logical), ""
+	chosen := t.Name != logical
 	switch c.brokerKind() {
 	case "rabbitmq":
-		return []string{t.Name, t.RabbitMQ.Exchange}
+		existing = t.RabbitMQ.Exchange
 	case "sqs":
-		return []string{t.Name, lastPart(t.SQS.Queue), lastPart(t.SQS.ARN)}
+		existing = lastPart(cmp.Or(t.SQS.Queue, t.SQS.ARN))
+		if t.Ordered {
+			t.Name = strings.TrimSuffix(t.Name, fifoSuffix) + fifoSuffix
+		}
 	}
-	return []string{t.Name}
+	if existing != "" && !chosen { // the broker never sees the logical name
+		return []string{existing}
+	}
+	return []string{t.Name, existing}
 }
 
-// stacks returns a stack for each of the subscription's topics. All must hold.
+// topicStack is for a topic by itself, which no group reads.
+func (c Config) topicStack(logical string) stack {
+	return c.policy.stack(c.brokerKind(), c.topicNames(logical), nil)
+}
+
+// stacks returns a stack for each of the subscription's topics, and one for its
+// existing queue if a rule takes that for a topic. All must hold.
 func (c Config) stacks(subscription string) []stack {
-	s := c.Subscriptions[subscription]
-	// An existing queue stands in for both: Ferry cannot see what feeds it.
-	queue := ""
-	switch c.brokerKind() {
+	s, kind, queue := c.Subscriptions[subscription], c.brokerKind(), ""
+	switch kind {
 	case "rabbitmq":
 		queue = s.RabbitMQ.Queue
 	case "sqs":
 		queue = lastPart(s.SQS.Queue)
 	}
 	group := []string{cmp.Or(s.Group, subscription), queue}
-	if len(s.Topics) == 0 {
-		return []stack{c.policy.stack(nil, group)}
+	var stacks []stack
+	for _, topic := range s.Topics {
+		stacks = append(stacks, c.policy.stack(kind, c.topicNames(topic), group))
 	}
-	stacks := make([]stack, len(s.Topics))
-	for i, topic := range s.Topics {
-		stacks[i] = c.policy.stack(append(c.topicNames(topic), queue), group)
+	// Ferry cannot see what feeds the queue, so its name can add limits but lift none.
+	own := c.policy.stack(kind, []string{queue}, group)
+	if len(stacks) == 0 || slices.ContainsFunc(own, func(l layer) bool { return l.Topic != "" }) {
+		stacks = append(stacks, own)
 	}
 	return stacks
 }
@@ -135,9 +212,10 @@ type Floor struct {
 }
 
 // TopicFloors returns the floors of a resolved config's topic, listed or not,
-// by its logical name. Rules that name a group have no say in them.
+// by its logical name. Rules that name a group have no say in them. A setting may
+// have two, of which the higher only warns.
 func (c Config) TopicFloors(topic string) []Floor {
-	return floors(c.policy.stack(c.topicNames(topic), nil))
+	return floors(c.topicStack(topic))
 }
 
 // GroupFloors returns the floors of a subscription's private topics or queues:
@@ -146,18 +224,17 @@ func (c Config) GroupFloors(subscription string) []Floor { return floors(c.stack
 
 func floors(stacks ...stack) []Floor {
 	var all []Floor
-	add := func(f Floor) {
-		if !slices.Contains(all, f) {
-			all = append(all, f)
-		}
-	}
 	for _, s := range stacks {
-		if l, at, ok := s.find(ReplicationFactor + ".min"); ok {
-			add(Floor{ReplicationFactor, *l.ReplicationFactor.Min, at})
+		add := func(setting string, of func(limits) *int) {
+			found := mins(s, setting, of)
+			for i, b := range found {
+				if f := (Floor{setting, b.value, b.at}); (i == 0 || b.value > found[0].value) && !slices.Contains(all, f) {
+					all = append(all, f)
+				}
+			}
 		}
-		if l, at, ok := s.find(MinInsyncReplicas + ".min"); ok {
-			add(Floor{MinInsyncReplicas, *l.MinInsyncReplicas.Min, at})
-		}
+		add(ReplicationFactor, func(l limits) *int { return l.ReplicationFactor.Min })
+		add(MinInsyncReplicas, func(l limits) *int { return l.MinInsyncReplicas.Min })
 	}
 	return all
 }

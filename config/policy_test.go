@@ -36,7 +36,7 @@ limits:
   attempts: {min: 2, max: 10}
   delay: {min: 1s, max: 1h}
   retry_window: {min: 10m}
-  dead_letter_retention: {min: 14d, max: 90d}
+  dead_letter_retention: {min: 14d}
   idempotency: required
   on_missing: [dead_letter]
   brokers: [kafka, rabbitmq, sqs]
@@ -92,7 +92,6 @@ func TestEachLimitNamesTheSettingTheRuleAndWhatIsAllowed(t *testing.T) {
 		{"retry_window: {min: 21m11s}", withSubscription(), ""},
 		{"retry_window: {min: 1s}", withSubscription("retry: {attempts: 1}"), "waits 0s in all"},
 		{"dead_letter_retention: {min: 30d}", withSubscription(), "retention: is 14d by default, but the policy allows no less than 30d"},
-		{"dead_letter_retention: {max: 7d}", withSubscription(), "no more than 7d"},
 		{"ordering: [strict, none]", withSubscription(), "ordering: is key by default, but the policy allows only strict or none"},
 		{"on_missing: dead_letter", withSubscription(), "on_missing: is run by default"},
 		{"idempotency: required", withSubscription(), "ferry.yaml:2: idempotency.store: is none"},
@@ -157,7 +156,7 @@ rules:
 	pay := Floor{ReplicationFactor, 3, Limit{File: "policy.yaml", Line: 4, Key: "rules[0].limits.replication_factor.min", Topic: "pay.*", Warn: true}}
 	group := Floor{MinInsyncReplicas, 2, Limit{File: "policy.yaml", Line: 5, Key: "rules[1].limits.min_insync_replicas.min", Group: "s"}}
 	got := [][]Floor{c.TopicFloors("t"), c.TopicFloors("pay.unlisted"), c.GroupFloors("s"), mustResolve(t, c.ForGroup("s")).GroupFloors("s")}
-	if want := [][]Floor{{all}, {pay}, {all, group, pay}, {all, group}}; !reflect.DeepEqual(got, want) {
+	if want := [][]Floor{{all}, {all, pay}, {all, group, pay}, {all, group}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }
@@ -250,7 +249,6 @@ var badPolicies = map[string]string{
 	v1 + "delay_steps: [5m]":                        "the first step must be 1m or less",
 	v1 + "limits: {attempts: {min: 5, max: 3}}":     "the min of 5 (line 2) is above the max of 3",
 	v1 + "limits: {attempts: {max: 0}}":             "must be from 1 to",
-	v1 + "limits: {brokers: [rabbit]}":              "did you mean rabbitmq?",
 	v1 + "limits: {delay: {max: '${MAX:-1h}'}}":     "a policy takes no variables",
 	v1 + "defaults: {retry: {delays: 1s, max: 2s}}": "defaults.retry.delays: cannot be mixed",
 	v1 + "defaults: {ordering: strict}":             "require it in limits.ordering",

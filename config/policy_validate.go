@@ -163,16 +163,22 @@ func (v *validator) limits(key string, l limits) {
 	duration(key+".delay.max", l.Delay.Max, maxDelay)
 	duration(key+".retry_window.min", l.RetryWindow.Min, maxRetention)
 	duration(key+".dead_letter_retention.min", l.DeadLetterRetention.Min, maxRetention)
-	if most := l.DeadLetterRetention.Max; most != nil {
-		v.duration(key+".dead_letter_retention.max", *most, time.Minute, maxRetention)
-	}
 	number(key+".replication_factor.min", l.ReplicationFactor.Min, math.MaxInt16)
 	number(key+".min_insync_replicas.min", l.MinInsyncReplicas.Min, math.MaxInt16)
 	optional(v, key+".idempotency", l.Idempotency, needRequired, needOptional)
-	eachOneOf(v, key+".ordering", l.Ordering, OrderingNone, OrderingKey, OrderingStrict)
-	eachOneOf(v, key+".on_missing", l.OnMissing, OnMissingRun, OnMissingDeadLetter)
-	eachOneOf(v, key+".brokers", l.Brokers, brokerKinds...)
 	optional(v, key+".topology", l.Topology, TopologyCreate, TopologyVerify)
+}
+
+// unknownValues finds the entries of lists that a later Ferry may know. They allow
+// nothing that this one can do.
+func (p *policy) unknownValues() []*Problem {
+	v := &validator{cfg: Config{source: p.source}}
+	for _, l := range p.layers {
+		eachOneOf(v, l.key+".ordering", l.Limits.Ordering, OrderingNone, OrderingKey, OrderingStrict)
+		eachOneOf(v, l.key+".on_missing", l.Limits.OnMissing, OnMissingRun, OnMissingDeadLetter)
+		eachOneOf(v, l.key+".brokers", l.Limits.Brokers, brokerKinds...)
+	}
+	return v.problems
 }
 
 // contradictions finds the limits that no service could keep, in a policy whose
@@ -181,7 +187,7 @@ func (p *policy) contradictions() []*Problem {
 	var problems []*Problem
 	for i, l := range p.layers {
 		// A glob that matches another's text matches all that the other does.
-		s := (&policy{layers: p.layers[:i]}).stack([]string{l.Topic}, []string{l.Group})
+		s := (&policy{layers: p.layers[:i]}).stack("", []string{l.Topic}, []string{l.Group})
 		s = append(s, l)
 		report := func(text string, bounds ...Limit) {
 			if own := slices.IndexFunc(bounds, func(b Limit) bool { return strings.HasPrefix(b.Key, l.key+".") }); own >= 0 {
@@ -190,7 +196,6 @@ func (p *policy) contradictions() []*Problem {
 		}
 		crossed(s, "attempts", func(l limits) span[int] { return l.Attempts }, report)
 		crossed(s, "delay", func(l limits) span[time.Duration] { return l.Delay }, report)
-		crossed(s, "dead_letter_retention", func(l limits) span[time.Duration] { return l.DeadLetterRetention }, report)
 
 		w, window, hasWindow := s.find("retry_window.min")
 		a, attempts, hasAttempts := s.find("attempts.max")

@@ -45,15 +45,9 @@ func (c Config) DelayLimiter(subscription string) func(attempt int, asked time.D
 	var shortest, window, planned time.Duration
 	longest := maxDelay
 	for _, s := range c.stacks(subscription) {
-		if l, at, ok := s.find("delay.min"); ok && !at.Warn {
-			shortest = max(shortest, *l.Delay.Min)
-		}
-		if l, at, ok := s.find("delay.max"); ok && !at.Warn {
-			longest = min(longest, *l.Delay.Max)
-		}
-		if l, at, ok := s.find("retry_window.min"); ok && !at.Warn {
-			window = max(window, *l.RetryWindow.Min)
-		}
+		shortest = max(shortest, refusingOr(mins(s, "delay", func(l limits) *time.Duration { return l.Delay.Min }), 0))
+		longest = min(longest, refusingOr(maxes(s, "delay", func(l limits) *time.Duration { return l.Delay.Max }), maxDelay))
+		window = max(window, refusingOr(mins(s, "retry_window", func(l limits) *time.Duration { return l.RetryWindow.Min }), 0))
 	}
 	schedule := c.Subscriptions[subscription].Retry
 	if window > 0 {
@@ -65,6 +59,13 @@ func (c Config) DelayLimiter(subscription string) func(attempt int, asked time.D
 		}
 		return min(max(asked, shortest), longest)
 	}
+}
+
+func refusingOr(found []bound[time.Duration], otherwise time.Duration) time.Duration {
+	if len(found) == 0 || found[0].at.Warn {
+		return otherwise
+	}
+	return found[0].value
 }
 
 // scale returns d times part over whole, rounded up. The part is at most the whole.

@@ -127,6 +127,7 @@ func TestSchemasFollowTheTypes(t *testing.T) {
 	platform := g.of(reflect.TypeFor[policy]())
 	platform.Title, platform.Required = "A Ferry policy", []string{"version"}
 	platform.Properties["version"] = &schema{Const: policyVersion}
+	platform.Properties["rules"].AnyOf[0].MinItems = 0
 	g.variables = true
 	service := g.of(reflect.TypeFor[Config]())
 	service.Title, service.Required = "A Ferry service's config", []string{"broker"}
@@ -201,8 +202,10 @@ func TestConfigSchemaAgreesWithLoad(t *testing.T) {
 func TestPolicySchemaAgreesWithTheParser(t *testing.T) {
 	check := schemaCheck(t, "policy")
 	for text, valid := range map[string]bool{
-		firstExample(t, "policy"):               true,
-		fullPolicy:                              true,
+		firstExample(t, "policy"): true,
+		fullPolicy:                true,
+		v1 + "rules: []":          true,
+		v1 + "limits: {dead_letter_retention: {max: 30d}}": false,
 		"version: 2":                            false,
 		"enforce: warn":                         false,
 		v1 + "enforce: never":                   false,
