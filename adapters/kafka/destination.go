@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ferry/ferry/config"
@@ -170,6 +171,10 @@ func (n needs) unmet(c topicConfig) needs {
 		if reported && value != need.value && (need.least == 0 || c.number(key, unlimited) < need.least) {
 			short[key] = need
 		}
+	}
+	// Compaction alone ignores the retention, so the topic may hold records of any age.
+	if _, mend := short[cleanupKey]; mend && !strings.Contains(c[cleanupKey], "delete") && c.number(retentionKey, 0) != unlimited {
+		short[retentionKey] = atLeast(unlimited, unlimited, "its old records would expire once cleanup.policy is delete")
 	}
 	return short
 }

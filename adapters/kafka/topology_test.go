@@ -46,6 +46,9 @@ func TestVerifyNamesEachShortfallAndCreateMendsIt(t *testing.T) {
 
 	f.open()
 	f.verifying().open()
+	if got := f.settings(f.group + ".dlq"); got[cleanupKey] != "delete" || got[retentionKey] != "-1" {
+		t.Errorf("a compacted topic's old records may expire: %v", got)
+	}
 	if got := f.settings(f.group + ".retry.1h")[maxBytesKey]; got != "9000000" {
 		t.Errorf("a generous limit was changed to %s", got)
 	}
