@@ -7,13 +7,14 @@ import (
 	"slices"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/open"
 )
 
 // Topology lists what the config needs of its broker, and the least permissions
 // that go with it. It connects to nothing.
 func (a *Admin) Topology() (t adapters.Topology, err error) {
-	err = a.withPlanner(func(p adapters.Planner) error {
+	err = a.withPlanner(a.cfg, func(p adapters.Planner) error {
 		t = p.Topology()
 		return nil
 	})
@@ -22,8 +23,14 @@ func (a *Admin) Topology() (t adapters.Topology, err error) {
 
 // PlanTopology compares what the config needs with what the broker has. It
 // changes nothing.
-func (a *Admin) PlanTopology(ctx context.Context) (resources []adapters.Resource, err error) {
-	err = a.withPlanner(func(p adapters.Planner) error {
+func (a *Admin) PlanTopology(ctx context.Context) ([]adapters.Resource, error) {
+	resources, err := a.plan(ctx)
+	restraintFor(a.cfg, resources).mark(resources)
+	return resources, err
+}
+
+func (a *Admin) plan(ctx context.Context) (resources []adapters.Resource, err error) {
+	err = a.withPlanner(a.cfg, func(p adapters.Planner) error {
 		resources, err = p.Plan(ctx)
 		return err
 	})
@@ -41,38 +48,44 @@ type AppliedResource struct {
 // topology: verify too. It deletes and lowers nothing, and does nothing at all
 // for a config that the policy refuses. It fails if anything is left to do, and
 // then still returns the resources if it could look at them.
-func (a *Admin) ApplyTopology(ctx context.Context) (applied []AppliedResource, err error) {
+//
+// With a config from [config.Config.ForGroup], it leaves a group or queue that
+// exists as it is wherever a change would rest on a guess at the service's settings.
+func (a *Admin) ApplyTopology(ctx context.Context) ([]AppliedResource, error) {
 	if err := a.refuseToApply(); err != nil {
 		return nil, err
 	}
-	err = a.withPlanner(func(p adapters.Planner) error {
-		before, err := p.Plan(ctx)
-		if err != nil {
-			return err
+	before, err := a.plan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	restraint := restraintFor(a.cfg, before)
+	var failure error
+	if !restraint.all {
+		failure = a.withPlanner(restraint.limit(a.cfg), func(p adapters.Planner) error { return p.Apply(ctx) })
+	}
+	after, err := a.plan(ctx)
+	if err != nil {
+		return nil, errors.Join(failure, fmt.Errorf("some changes may have been made, and looking again failed: %w", err))
+	}
+	restraint.mark(after)
+	var applied []AppliedResource
+	left := 0
+	for i, r := range after {
+		applied = append(applied, changes(before[i], r))
+		if r.Fix() != "" {
+			left++
 		}
-		failure := p.Apply(ctx)
-		after, err := p.Plan(ctx)
-		if err != nil {
-			return errors.Join(failure, fmt.Errorf("some changes may have been made, and looking again failed: %w", err))
-		}
-		left := 0
-		for i, r := range after {
-			applied = append(applied, changes(before[i], r))
-			if r.Fix() != "" {
-				left++
-			}
-		}
-		if left > 0 {
-			return errors.Join(fmt.Errorf("%d of %d resources still need work", left, len(after)), failure)
-		}
-		return failure
-	})
-	return applied, err
+	}
+	if left > 0 {
+		return applied, errors.Join(fmt.Errorf("%d of %d resources still need work", left, len(after)), failure)
+	}
+	return applied, failure
 }
 
 func (a *Admin) refuseToApply() error {
 	var refusals []error
-	for _, v := range a.cfg.Violations() {
+	for _, v := range a.cfg.TopologyViolations() {
 		if !v.Limit.Warn {
 			refusals = append(refusals, v)
 		}
@@ -97,8 +110,8 @@ func changes(before, after adapters.Resource) AppliedResource {
 }
 
 // withPlanner does not use the admin's own broker, which asks for less than the config does.
-func (a *Admin) withPlanner(f func(adapters.Planner) error) error {
-	planner, err := open.Planner(a.cfg, a.options.Options, a.broker)
+func (a *Admin) withPlanner(cfg config.Config, f func(adapters.Planner) error) error {
+	planner, err := open.Planner(cfg, a.options.Options, a.broker)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package ferry_test
 
 import (
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -300,5 +302,95 @@ func TestKafkaTopicsBelowThePolicysReplicationAreNeitherMadeNorUsed(t *testing.T
 		defer unprovisioned.Close(s.Context())
 		_, err = unprovisioned.Subscribe(s.Context(), "billing")
 		s.wantError(err, ".orders has replication_factor 1")
+	})
+}
+
+func TestApplyForAGroupHeedsOnlyTheLimitsThatShapeItsTopology(t *testing.T) {
+	onSites(t, []string{"memory"}, func(s *site) {
+		s.cfg.Topology = ""
+		s.cfg = s.cfg.ForGroup("audit", "orders")
+		s.policy("limits: {idempotency: required, topology: verify, attempts: {min: 50}, ordering: [strict]}")
+		_, err := s.admin().ApplyTopology(s.Context())
+		s.must(err)
+		for limit, text := range map[string]string{"brokers": "[kafka]", "dead_letter_retention": "{min: 90d}"} {
+			s.policy("limits: {" + limit + ": " + text + "}")
+			_, err = s.admin().ApplyTopology(s.Context())
+			s.wantError(err, "limits."+limit)
+		}
+		s.policy("limits: {ordering: [strict]}")
+		for _, s.cfg.Broker = range []string{"amqp://127.0.0.1:1", "sqs://eu-west-1?endpoint=http://127.0.0.1:1"} {
+			cfg, err := s.cfg.Resolve()
+			if s.must(err); len(cfg.TopologyViolations()) != 1 {
+				s.Errorf("%s: %v", s.cfg.Broker, cfg.TopologyViolations())
+			}
+		}
+	})
+}
+
+// applyForGroup applies as an operator without the config would, and then plans with it.
+func (s *site) applyForGroup(group string) (after []adapters.Resource, err error) {
+	operator := *s
+	operator.cfg = s.cfg.ForGroup(group, s.name+".orders")
+	applied, err := operator.admin().ApplyTopology(s.Context())
+	for _, r := range applied {
+		if after = append(after, r.Resource); r.Created || r.Mended != nil {
+			s.Errorf("changed %+v", r)
+		}
+	}
+	if !strings.Contains(fmt.Sprint(after), "takes the service's config") {
+		s.Errorf("no way out in %+v, %v", after, err)
+	}
+	return after, err
+}
+
+func TestApplyForAGroupLeavesAShorterRetention(t *testing.T) {
+	onSites(t, []string{"kafka", "fanout"}, func(s *site) {
+		sub := s.cfg.Subscriptions["billing"]
+		sub.DeadLetters.Retention = 72 * time.Hour
+		s.cfg.Subscriptions["billing"] = sub
+		_, err := s.admin().ApplyTopology(s.Context())
+		s.must(err)
+		after, err := s.applyForGroup(s.name)
+		s.must(err)
+		if d := s.find(after, ".dead").Differences; len(d) != 1 || !strings.HasPrefix(d[0].Have, "259200") || d[0].Fix != adapters.FixOptional {
+			s.Errorf("%+v", d)
+		}
+	})
+}
+
+func TestApplyForAGroupClaimsNoQueueThatExists(t *testing.T) {
+	onSites(t, []string{"sqs"}, func(s *site) {
+		s.cfg.Subscriptions = nil
+		_, err := s.admin().ApplyTopology(s.Context())
+		s.must(err)
+		after, err := s.applyForGroup(s.name + "typo")
+		s.wantError(err, "still need work")
+		s.wantDifference(s.find(after, ".orders").Differences, "tag:ferry-group", "", s.name+"typo", adapters.FixPerson)
+	})
+}
+
+func TestApplyForAGroupThatExistsAddsNoBindingAndNoSecondQueue(t *testing.T) {
+	onSites(t, []string{"rabbitmq"}, func(s *site) {
+		sub := s.cfg.Subscriptions["billing"]
+		sub.Types = []string{"paid"}
+		s.cfg.Subscriptions["billing"] = sub
+		_, err := s.admin().ApplyTopology(s.Context())
+		s.must(err)
+		_, err = s.applyForGroup(s.name)
+		s.must(err)
+
+		ch, done := s.channel(s.cfg.Broker)
+		defer done()
+		s.must(ch.Confirm(false))
+		returns := ch.NotifyReturn(make(chan amqp.Return, 1))
+		sent, err := ch.PublishWithDeferredConfirm(s.name+".orders", "other", true, false, amqp.Publishing{})
+		if s.must(err); !sent.Wait() || len(returns) == 0 {
+			s.Error("a type that the service does not read was routed")
+		}
+
+		_, err = ch.QueueDelete(s.name, false, false, false) // as for a service with rabbitmq.queue
+		s.must(err)
+		_, err = s.applyForGroup(s.name)
+		s.wantError(err, "2 of ")
 	})
 }

@@ -1,14 +1,37 @@
 package config
 
+import (
+	"slices"
+	"strings"
+)
+
 // ForGroup returns c with one subscription, named after the group, in place of
 // its own. It is for an operator who has a broker and a group's name but not the
 // service's config. Topics are the broker's names. They may be left out for work
 // on dead letters, but then no consumer can run it.
 func (c Config) ForGroup(group string, topics ...string) Config {
 	c.Subscriptions = map[string]Subscription{group: {Topics: topics}}
-	c.Topics, c.Outbox, c.topicless = nil, Outbox{}, len(topics) == 0
+	c.Topics, c.Outbox, c.topicless = nil, Outbox{}, true
 	if c.Idempotency.Store == "" {
 		c.Idempotency.Store = noStore
 	}
 	return c
+}
+
+// IsForGroup reports whether c is from [Config.ForGroup], so that its subscription's
+// settings are defaults and may not be the service's.
+func (c Config) IsForGroup() bool { return c.topicless }
+
+// TopologyViolations returns the [Config.Violations] that count when c's topics
+// and queues are made. That is all of them, unless c is from [Config.ForGroup]:
+// then it is those of the settings that shape what is made.
+func (c Config) TopologyViolations() []*Violation {
+	return slices.DeleteFunc(c.Violations(), func(v *Violation) bool { return c.IsForGroup() && !c.shapesTopology(v.Key) })
+}
+
+func (c Config) shapesTopology(key string) bool {
+	if strings.HasSuffix(key, ".ordering") {
+		return c.brokerKind() == "rabbitmq" || c.brokerKind() == "sqs"
+	}
+	return key == "broker" || strings.HasPrefix(key, "kafka.") || strings.HasSuffix(key, ".dead_letters.retention")
 }
