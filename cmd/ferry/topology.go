@@ -40,7 +40,7 @@ missing, differs, is fine or cannot be checked. It changes nothing, and exits 0 
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withTopology(cmd, offline, func(admin *ferry.Admin) error {
+			return a.withTopology(cmd, offline, func(admin *ferry.Admin, refusals int) error {
 				if offline {
 					t, err := admin.Topology()
 					if err != nil {
@@ -48,18 +48,18 @@ missing, differs, is fine or cannot be checked. It changes nothing, and exits 0 
 					}
 					return printNeeds(cmd.OutOrStdout(), t, asJSON)
 				}
-				return plan(cmd, admin, asJSON, failOnDrift)
+				return plan(cmd, admin, refusals, asJSON, failOnDrift)
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&offline, "offline", false, "connect to nothing: list the resources and the least permissions")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each resource, or with --offline one for all")
-	cmd.Flags().BoolVar(&failOnDrift, "fail-on-drift", false, "exit 1 if anything is left for apply or for a person")
+	cmd.Flags().BoolVar(&failOnDrift, "fail-on-drift", false, "exit 1 if anything is left for apply or for a person, or the policy refuses the config")
 	cmd.MarkFlagsMutuallyExclusive("offline", "fail-on-drift")
 	return cmd
 }
 
-func plan(cmd *cobra.Command, admin *ferry.Admin, asJSON, failOnDrift bool) error {
+func plan(cmd *cobra.Command, admin *ferry.Admin, refusals int, asJSON, failOnDrift bool) error {
 	done := showWaiting(cmd, "asking the broker")
 	resources, err := admin.PlanTopology(cmd.Context())
 	if done(); err != nil {
@@ -71,10 +71,16 @@ func plan(cmd *cobra.Command, admin *ferry.Admin, asJSON, failOnDrift bool) erro
 			drift++
 		}
 	}
-	if err := printResources(cmd.OutOrStdout(), rows, asJSON); err != nil || !failOnDrift || drift == 0 {
+	if err := printResources(cmd.OutOrStdout(), rows, asJSON); err != nil || !failOnDrift {
 		return err
 	}
-	return fmt.Errorf("%d of %d resources need work", drift, len(rows))
+	if drift > 0 {
+		err = fmt.Errorf("%d of %d resources need work", drift, len(rows))
+	}
+	if refusals > 0 {
+		err = errors.Join(err, fmt.Errorf("the policy refuses %s of the config", count(refusals, "setting")))
+	}
+	return err
 }
 
 func (a *app) applyCommand() *cobra.Command {
@@ -92,7 +98,7 @@ topology: verify. It deletes and lowers nothing, and exits 1 if anything is left
 			if a.target.group != "" && len(a.target.topics) == 0 {
 				return errors.New("what a group needs depends on the topics that it reads: name each with --topic")
 			}
-			return a.withTopology(cmd, false, func(admin *ferry.Admin) error {
+			return a.withTopology(cmd, false, func(admin *ferry.Admin, _ int) error {
 				done := showWaiting(cmd, "applying")
 				applied, err := admin.ApplyTopology(cmd.Context())
 				if done(); err != nil && applied == nil {
@@ -106,7 +112,7 @@ topology: verify. It deletes and lowers nothing, and exits 1 if anything is left
 	return cmd
 }
 
-func (a *app) withTopology(cmd *cobra.Command, offline bool, f func(*ferry.Admin) error) error {
+func (a *app) withTopology(cmd *cobra.Command, offline bool, f func(admin *ferry.Admin, refusals int) error) error {
 	cfg, _, err := a.load(cmd, nil)
 	if _, problem := errors.AsType[*config.Problem](err); problem && offline {
 		if lenient, ok := loadWithoutSecrets(a.configPath); ok {
@@ -129,12 +135,16 @@ func (a *app) withTopology(cmd *cobra.Command, offline bool, f func(*ferry.Admin
 		return err
 	}
 	defer admin.Close() // it sends no message
-	for _, v := range cfg.Violations() {
+	refusals := 0
+	for _, v := range cfg.TopologyViolations() {
+		if !v.Limit.Warn {
+			refusals++
+		}
 		if v.Limit.Warn || cmd.Name() == "plan" { // apply fails with the others
 			fmt.Fprintln(cmd.ErrOrStderr(), "ferry: warning:", escape(v.Error(), ""))
 		}
 	}
-	return f(admin)
+	return f(admin, refusals)
 }
 
 // noSayInTopology matches the settings that are commonly a secret's variable.

@@ -33,7 +33,7 @@ func TestTopologyExitCodesTellDriftFromLooking(t *testing.T) {
 	}
 	wantTopology(t, "apply --json", 0, `"state":"fine","created":true`)
 	wantTopology(t, "apply", 0, "Resources: fine 3.")
-	wantTopology(t, "plan --fail-on-drift", 0, "Resources: fine 3.")
+	wantTopology(t, "plan --fail-on-drift", 0, "Resources: fine 3.", "not the live ones")
 	wantTopology(t, "apply --broker local://broker.db --group audit", 1, "--topic")
 	wantTopology(t, "apply --broker local://broker.db --group audit --topic orders", 0, "created 2, fine 1")
 }
@@ -66,4 +66,19 @@ topics: {orders: {}}
 	if got := wantTopology(t, "plan --offline --json", 0, "version"); got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
+}
+
+func TestAConfigThatThePolicyRefusesIsDrift(t *testing.T) {
+	writeTopologyConfig(t, "broker: local://broker.db\npolicy: policy.yaml\ntopology: create\ntopics: {orders: {}}\n")
+	policy := func(enforce string) {
+		if err := os.WriteFile("policy.yaml", []byte("version: 1\nlimits: {topology: verify}\nenforce: "+enforce), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	policy("warn")
+	wantTopology(t, "apply", 0, "created 1")
+	wantTopology(t, "plan --fail-on-drift", 0, "limits.topology")
+	policy("refuse")
+	wantTopology(t, "plan", 0, "limits.topology")
+	wantTopology(t, "plan --fail-on-drift", 1, "fine 1", "the policy refuses 1 setting")
 }

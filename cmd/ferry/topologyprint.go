@@ -111,7 +111,8 @@ func printResources(w io.Writer, resources []ferry.AppliedResource, asJSON bool)
 	for _, state := range slices.Sorted(maps.Keys(count)) {
 		counts = append(counts, fmt.Sprintf("%s %d", state, count[state]))
 	}
-	_, err := fmt.Fprintf(w, "%s\nResources: %s. Left for apply: %d. Left for a person: %d.\n",
+	_, err := fmt.Fprintf(w, "%s\nThe settings listed are those that Ferry would create with, not the live ones.\n"+
+		"Resources: %s. Left for apply: %d. Left for a person: %d.\n",
 		&out, cmp.Or(strings.Join(counts, ", "), "none"), fixes[adapters.FixApply], fixes[adapters.FixPerson])
 	return err
 }
