@@ -36,7 +36,7 @@ type RewindOptions struct {
 	// With too long a one, messages in the range are skipped.
 	Retention time.Duration
 
-	// DryRun changes nothing.
+	// DryRun moves and forgets nothing.
 	DryRun bool
 
 	// Progress, if not nil, is called now and then while keys are forgotten.
@@ -82,6 +82,9 @@ func (a *Admin) rewind(ctx context.Context, subscription string, opts RewindOpti
 	if result.Moves = plan.Moves; err != nil {
 		return err
 	}
+	if err := a.refuseUnread(subscription, plan.Moves); err != nil {
+		return err
+	}
 	forget := func() (err error) {
 		if opts.Reprocess {
 			result.Keys, err = a.forget(ctx, forgetting(result, opts))
@@ -96,6 +99,22 @@ func (a *Admin) rewind(ctx context.Context, subscription string, opts RewindOpti
 		return fmt.Errorf("%w\n%d keys are forgotten already: rewind again to finish", err, result.Keys.Deleted)
 	}
 	return err
+}
+
+// refuseUnread catches a topic that an operator mistyped. One in a service's config may just be new.
+func (a *Admin) refuseUnread(subscription string, moves []adapters.Move) error {
+	if !a.cfg.IsForGroup() {
+		return nil
+	}
+	var unread []error
+	sub := a.cfg.Subscriptions[subscription]
+	for _, topic := range sub.Topics {
+		name := a.cfg.Topic(topic).Name
+		if !slices.ContainsFunc(moves, func(m adapters.Move) bool { return m.Topic == name }) {
+			unread = append(unread, fmt.Errorf("group %s has no committed position in %s: check the name, or leave it out", sub.Group, name))
+		}
+	}
+	return errors.Join(unread...)
 }
 
 func forgetting(r *RewindResult, opts RewindOptions) idempotency.Forgetting {

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/jsonl"
@@ -22,6 +24,7 @@ type rewind struct {
 	to, store, retention string
 	yes, json            bool
 	noStore              bool // the service is known to remember nothing across a restart
+	unknownStore         bool // nothing names the service's
 }
 
 func (a *app) rewindCommand() *cobra.Command {
@@ -62,6 +65,9 @@ func (r *rewind) run(cmd *cobra.Command, args []string) error {
 	if err == nil {
 		err = r.chooseStore(&cfg)
 	}
+	if err == nil {
+		cfg, err = cfg.Resolve()
+	}
 	if err != nil {
 		return err
 	}
@@ -78,8 +84,14 @@ func (r *rewind) run(cmd *cobra.Command, args []string) error {
 			})
 		}
 		result, err := admin.Rewind(cmd.Context(), subscription, opts)
-		switch p.end(); {
+		if p.end(); err == nil {
+			noteUnread(cmd.ErrOrStderr(), cfg, subscription, result)
+		}
+		switch {
 		case json && err == nil:
+			if r.foundNoKey(result) {
+				fmt.Fprintln(cmd.ErrOrStderr(), "ferry: warning:", noKey)
+			}
 			err = r.printJSON(w, result)
 		case err == nil:
 			err = errors.Join(printMoves(w, result), r.explain(w, result, dryRun))
@@ -121,7 +133,7 @@ func (r *rewind) parseFlags() error {
 }
 
 func (r *rewind) chooseStore(cfg *config.Config) error {
-	if r.target.broker != "" && r.store == "" {
+	if r.unknownStore = r.store == "" && !r.ownGroup(); r.unknownStore {
 		if r.options.Reprocess {
 			return errors.New("--reprocess needs the service's dedupe store: give its URL with --store, or use its config")
 		}
@@ -132,6 +144,42 @@ func (r *rewind) chooseStore(cfg *config.Config) error {
 		r.options.Reprocess = false
 	}
 	return nil
+}
+
+// ownGroup reports whether there is a config, and the group is one of its own.
+func (r *rewind) ownGroup() bool {
+	if r.target.broker != "" || r.target.group == "" {
+		return r.target.broker == ""
+	}
+	cfg, err := config.Load(r.configPath)
+	if err == nil {
+		cfg, err = cfg.Resolve()
+	}
+	for _, s := range cfg.Subscriptions {
+		if err == nil && s.Group == r.target.group {
+			return true
+		}
+	}
+	return false
+}
+
+func noteUnread(w io.Writer, cfg config.Config, subscription string, result ferry.RewindResult) {
+	if cfg.IsForGroup() { // the rewind has refused any
+		return
+	}
+	for _, topic := range cfg.Subscriptions[subscription].Topics {
+		name := cfg.Topic(topic).Name
+		if !slices.ContainsFunc(result.Moves, func(m adapters.Move) bool { return m.Topic == name }) {
+			fmt.Fprintf(w, "ferry: note: the group has no committed position in %s, so nothing moves there\n", printable(name))
+		}
+	}
+}
+
+const noKey = "The dedupe store has no key of this group. If it is not the service's own, finished messages will be skipped."
+
+func (r *rewind) foundNoKey(result ferry.RewindResult) bool {
+	messages, _ := totals(result)
+	return r.options.Reprocess && result.Keys == idempotency.Forgotten{} && messages > 0
 }
 
 func printMoves(w io.Writer, result ferry.RewindResult) error {
@@ -166,12 +214,12 @@ func (r *rewind) explain(w io.Writer, result ferry.RewindResult, dryRun bool) er
 	switch keys := result.Keys; {
 	case r.noStore:
 		lines = append(lines, "The service has no lasting dedupe store, so every one of them will run again.")
-	case !r.options.Reprocess && r.target.broker != "" && r.store == "":
+	case r.unknownStore:
 		lines = append(lines, "If the service has a dedupe store, finished messages will be skipped as duplicates: --reprocess makes them run again.")
 	case !r.options.Reprocess:
 		lines = append(lines, "Finished messages will be skipped as duplicates while their keys last: --reprocess makes them run again.")
-	case keys == idempotency.Forgotten{} && messages > 0:
-		lines = append(lines, "The dedupe store has no key of this group. If it is not the service's own, finished messages will be skipped.")
+	case r.foundNoKey(result):
+		lines = append(lines, noKey)
 	default:
 		lines = append(lines, fmt.Sprintf("%s %s; %d from well before the range stay.", forgot, count(int(keys.Deleted), "dedupe key"), keys.Kept),
 			"Finished messages will run again and repeat their effects, writes made with InTx too.")

@@ -18,6 +18,8 @@ func TestRewindRefusesWhatItCannotDoAndNamesTheWayOut(t *testing.T) {
 		"billing --to 1h --retention 7d":           "goes with --reprocess",
 		"billing --to 1h --retention week":         "such as 36h or 7d",
 		"--to earliest":                            "usage: ferry rewind SUBSCRIPTION",
+		"--group other --to 1h --reprocess":        "--store",
+		"--group billing --to 1h --reprocess":      "only Kafka can rewind",
 		"g --broker memory:// --to 1h --reprocess": "--store",
 	} {
 		if code, _, errOut := command(t, "", "rewind "+args); code != 1 || !strings.Contains(errOut, want) {
@@ -42,6 +44,12 @@ subscriptions:
 	command(t, "a\nb\nc\n", "publish orders")
 	failAll(t, 3)
 
+	wider := strings.NewReplacer("dedupe.db", "empty.db", "[orders]", "[orders, unread]", "topics: {", "topics: {unread: {name: "+name+".unread}, ").Replace(config)
+	if err := os.WriteFile("wider.yaml", []byte(wider), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	command(t, "", "migrate -c wider.yaml")
+
 	bare := "--broker " + broker + " --to earliest --group " + name
 	for _, step := range []struct {
 		answer, args string
@@ -50,6 +58,9 @@ subscriptions:
 	}{
 		{"", bare + "x", 1, "has no committed position: check its name"},
 		{"", bare + " --topic other", 1, "only in [" + name + ".orders]"},
+		{"", bare + " --yes --topic " + name + ".orders --topic typo", 1, "no committed position in typo"},
+		{"", "billing -c wider.yaml --to 1h --dry-run", 0, "no committed position in " + name + ".unread"},
+		{"", "billing -c wider.yaml --to 1h --dry-run --reprocess --json", 0, "warning: The dedupe store has no key"},
 		{"", "billing --to 2999-01-01", 1, "in the future"},
 		{"y", bare + " --reprocess --store sqlite://other.db", 1, "the service's own dedupe store"},
 		{"n", "billing --to 1h --reprocess", 1, "Would forget 3 dedupe keys"},
