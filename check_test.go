@@ -148,7 +148,7 @@ func TestCheckSaysWhereEachSettingCameFromAndCreatesNothing(t *testing.T) {
 	wantFindings(t, r, false, "error "+tooManyAttempts)
 	wantNoNewFiles(t)
 	billing := r.Subscriptions[0]
-	for _, want := range []config.Setting{
+	for _, want := range []config.ReportSetting{
 		{Key: "retry.attempts", Value: "50", From: "config", File: "ferry.yaml", Line: 7},
 		{Key: "retry.delays", Value: "[1s, 1m]", From: "policy", File: "policy.yaml", Line: 2},
 		{Key: "buffer.bytes", Value: "64MiB", From: "default"},
@@ -222,4 +222,59 @@ func TestCheckDoesNotPassWithoutThePolicyThatAVariableNames(t *testing.T) {
 	inFolderWith(t, "version: 1", "broker: memory://\npolicy: ${T_POLICY}")
 	wantFindings(t, ferry.Check("ferry.yaml", ferry.CheckOptions{}), false, "error ferry.yaml:2: policy: needs T_POLICY to be set")
 	wantFindings(t, ferry.Check("ferry.yaml", ferry.CheckOptions{Policy: "policy.yaml"}), true)
+}
+
+func TestUnsetVariableFailsNoValidConfigAndHidesNoCertainFault(t *testing.T) {
+	const (
+		kafka  = "broker: kafka://127.0.0.1:1\n"
+		buffer = kafka + "subscriptions: {b: {topics: [a], concurrency: '${T_UNSET}', buffer: {messages: 32}"
+		sns    = "broker: sqs://${T_UNSET}?fanout=sns&endpoint=http://127.0.0.1:1\ntopics: {a: {sqs: {arn: 'arn:aws:sns:eu-west-1:123456789012:a'}}}"
+	)
+	for _, c := range []struct{ limit, service, want string }{
+		{"attempts: {max: 10}", kafka + "subscriptions: {b: {topics: [a], retry: {attempts: 50, initial: '${T_UNSET}'}}}", "error subscriptions.b.retry.attempts"},
+		{"", sns, "unchecked topics.a.sqs.arn"},
+		{"", buffer + "}}", "unchecked subscriptions.b.buffer.messages"},
+		{"", buffer + ", batch: {size: 100}}}", "error subscriptions.b.buffer.messages"},
+		{"", kafka + "kafka: {replication_factor: '${T_UNSET}', min_insync_replicas: 4}", "unchecked kafka.min_insync_replicas"},
+		{"min_insync_replicas: {min: 2}", kafka + "kafka: {replication_factor: '${T_UNSET}', min_insync_replicas: 1}", "error kafka.min_insync_replicas"},
+		{"replication_factor: {min: 5}", kafka + "topology: ${T_UNSET}", "unchecked kafka.replication_factor"},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			inFolderWith(t, "version: 1\nlimits: {"+c.limit+"}", "idempotency: {store: none}\n"+c.service)
+			r := ferry.Check("ferry.yaml", ferry.CheckOptions{Policy: "policy.yaml"})
+			found := slices.ContainsFunc(r.Findings, func(f config.Finding) bool { return string(f.Severity)+" "+f.Key == c.want })
+			if !found || r.OK != strings.HasPrefix(c.want, "unchecked") {
+				t.Errorf("ok is %t, with %v", r.OK, r.Findings)
+			}
+		})
+	}
+}
+
+func TestCheckCreditsThePolicyOnlyWithItsOwnValues(t *testing.T) {
+	inFolderWith(t, "version: 1\nrules: []\ndefaults: {retry: {initial: 10s, max: 1m}}", `broker: memory://
+idempotency: {store: none}
+policy: policy.yaml
+subscriptions:
+  a: {topics: [t], retry: {max: 5s}}
+  b: {topics: [t], retry: {initial: 5m}}
+  c: {topics: [t]}`)
+	var got []string
+	for _, sub := range ferry.Check("ferry.yaml", ferry.CheckOptions{}).Subscriptions {
+		for _, s := range sub.Settings {
+			if s.Key == "retry.initial" || s.Key == "retry.max" {
+				got = append(got, s.Value+" "+s.From)
+			}
+		}
+	}
+	if want := []string{"1s default", "5s config", "5m config", "5m default", "10s policy", "1m policy"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAdapterHandsOutNothingOfItsConfig(t *testing.T) {
+	broker, err := memory.New(config.Config{Broker: "memory://", Kafka: config.Kafka{SASL: config.KafkaSASL{Password: "hunter2"}}}, memory.Options{})
+	noError(t, err)
+	if text := fmt.Sprintf("%#v", broker.Config()); strings.Contains(text, "hunter2") {
+		t.Errorf("got %s", text)
+	}
 }

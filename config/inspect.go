@@ -91,7 +91,7 @@ func (in *inspection) config(root *node, env environment) {
 	d := decoder{env: env, guessed: in.guessed}
 	written := in.withPolicy(d.config(in.File, root))
 	in.standIn(&written)
-	in.add(SeverityError, slices.DeleteFunc(d.validate(written), in.unsure)...)
+	in.add(SeverityError, slices.DeleteFunc(d.validate(written), in.setAside)...)
 	for _, key := range slices.Sorted(maps.Keys(in.guessed)) {
 		in.add(SeverityUnchecked, written.problem(key, in.whyUnchecked(key)))
 	}
@@ -159,22 +159,9 @@ func (in *inspection) whyUnchecked(key string) string {
 	return text + ": set it, to any value of the right form if it is a secret"
 }
 
-// unsure reports whether p may come of an unset variable alone.
-func (in *inspection) unsure(p *Problem) bool {
-	for key := range in.guessed {
-		if before, _, found := strings.Cut(key, ".retry."); found && strings.HasPrefix(p.Key, before+".retry") {
-			return true
-		}
-		if p.Key == key || p.Key == parent(key) && p.Key != "" {
-			return true
-		}
-	}
-	return false
-}
-
 func (in *inspection) limits(c Config) {
 	for _, v := range c.violations() {
-		if v.Key == "broker" && in.noBroker || v.Key != "broker" && in.unsure(&v.Problem) {
+		if v.Key == "broker" && in.noBroker || v.Key != "broker" && in.setAside(&v.Problem) {
 			continue
 		}
 		severity := SeverityError
@@ -207,7 +194,7 @@ func (in *inspection) adapter(c Config) {
 	in.leaveOutMissing(c, "kafka", &c.Kafka.TLS)
 	in.leaveOutMissing(c, "rabbitmq", &c.RabbitMQ.TLS)
 	for _, p := range problemsIn(in.opts.Adapter(c)) {
-		if !in.unsure(p) {
+		if !in.setAside(p) {
 			in.add(SeverityError, p)
 		}
 	}

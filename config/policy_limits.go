@@ -225,15 +225,15 @@ func (j *judge) retry(key string, r Retry) {
 
 	// Only the waits that the attempts reach count.
 	wait := func(at string, attempt int) {
-		is := fmt.Sprintf("waits %s after attempt %d", show(r.Wait(attempt)), attempt)
-		within(j, at, is, r.Wait(attempt), "delay", func(l limits) span[time.Duration] { return l.Delay })
+		is := fmt.Sprintf("waits %s after attempt %d", show(r.wait(attempt)), attempt)
+		within(j, at, is, r.wait(attempt), "delay", func(l limits) span[time.Duration] { return l.Delay })
 	}
 	for attempt := 1; attempt <= min(len(r.Delays), r.Attempts-1); attempt++ {
 		wait(key+".delays", attempt)
 	}
 	if len(r.Delays) == 0 && r.Attempts > 1 {
 		wait(key+".initial", 1)
-		if r.Wait(r.Attempts-1) > r.Initial {
+		if r.wait(r.Attempts-1) > r.Initial {
 			wait(key+".max", r.Attempts-1)
 		}
 	}

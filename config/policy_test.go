@@ -290,7 +290,7 @@ func TestNoAskedDelaysEscapeTheLimits(t *testing.T) {
 		}
 		var planned, spent time.Duration
 		for attempt := 1; attempt < r.Attempts; attempt++ {
-			planned += r.Wait(attempt)
+			planned += r.wait(attempt)
 		}
 		window := time.Duration(rapid.Int64Range(0, int64(planned)).Draw(t, "window"))
 		p, problems := parsePolicy("p", []byte(v1+"limits: {delay: {min: 1s, max: 1h}, retry_window: {min: "+window.String()+"}}"))
@@ -299,7 +299,7 @@ func TestNoAskedDelaysEscapeTheLimits(t *testing.T) {
 		}
 		limit := Config{policy: p, Subscriptions: map[string]Subscription{"s": {Retry: r}}}.DelayLimiter("s")
 		for attempt := 1; attempt < r.Attempts; attempt++ {
-			least, own := limit(attempt, 0), r.Wait(attempt)
+			least, own := limit(attempt, 0), r.wait(attempt)
 			if spent += least; least < time.Second || limit(attempt, day) != time.Hour || limit(attempt, own) != own {
 				t.Fatalf("attempt %d: %s, %s, %s", attempt, least, limit(attempt, day), limit(attempt, own))
 			}

@@ -19,7 +19,7 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 
 	// These are given for a config that is valid, inside the limits or not.
-	Settings      []Setting            `json:"settings,omitempty"`
+	Settings      []ReportSetting      `json:"settings,omitempty"`
 	Subscriptions []SubscriptionReport `json:"subscriptions,omitempty"`
 }
 
@@ -49,8 +49,8 @@ const (
 	SeverityIgnored   Severity = "ignored"   // the broker has no use for it
 )
 
-// A Setting is a value that is in effect, written as in a file.
-type Setting struct {
+// A ReportSetting is a value that is in effect, written as in a file.
+type ReportSetting struct {
 	Key   string `json:"key"`
 	Value string `json:"value"`
 	From  string `json:"from"` // config, policy, default, or option for InspectOptions.Broker
@@ -60,15 +60,15 @@ type Setting struct {
 
 // A SubscriptionReport is one subscription as it would run.
 type SubscriptionReport struct {
-	Name     string    `json:"name"`
-	Settings []Setting `json:"settings"`
+	Name     string          `json:"name"`
+	Settings []ReportSetting `json:"settings"`
 
 	// Timeline has the first attempts of a message that keeps failing, and its last.
-	Timeline []Attempt `json:"timeline"`
+	Timeline []ReportAttempt `json:"timeline"`
 }
 
-// An Attempt is a point in a retry timeline. Handlers' own time is not counted.
-type Attempt struct {
+// A ReportAttempt is a point in a retry timeline. Handlers' own time is not counted.
+type ReportAttempt struct {
 	Number int    `json:"attempt"`
 	Wait   string `json:"wait"` // since the attempt before
 	At     string `json:"at"`   // since the first
@@ -76,8 +76,8 @@ type Attempt struct {
 
 const maxTimeline = 12
 
-func timeline(r Retry) []Attempt {
-	attempts := []Attempt{{1, "0s", "0s"}}
+func timeline(r Retry) []ReportAttempt {
+	attempts := []ReportAttempt{{1, "0s", "0s"}}
 	for n := 2; n <= r.Attempts; n++ {
 		if n == maxTimeline {
 			n = r.Attempts
@@ -88,7 +88,7 @@ func timeline(r Retry) []Attempt {
 		if soFar.window() == math.MaxInt64 {
 			at = "centuries"
 		}
-		attempts = append(attempts, Attempt{n, show(r.Wait(n - 1).Round(time.Millisecond)), at})
+		attempts = append(attempts, ReportAttempt{n, show(r.wait(n - 1).Round(time.Millisecond)), at})
 	}
 	return attempts
 }
@@ -133,7 +133,7 @@ func (in *inspection) subscription(c Config, name string) SubscriptionReport {
 		}
 	}
 	leaves("", reflect.ValueOf(s), func(key, value string) {
-		if key == "ordering" && ordered { // the policy's default has no say
+		if key == "ordering" && ordered || c.policy.yields(key, value) { // the policy's default has no say
 			add(key, "", value)
 		} else {
 			add(key, "defaults."+key, value)
@@ -147,8 +147,8 @@ func (in *inspection) subscription(c Config, name string) SubscriptionReport {
 	return r
 }
 
-func (in *inspection) setting(c Config, block, key, inPolicy, value string) Setting {
-	s := Setting{Key: key, Value: value, From: "default"}
+func (in *inspection) setting(c Config, block, key, inPolicy, value string) ReportSetting {
+	s := ReportSetting{Key: key, Value: value, From: "default"}
 	if unset := in.guessed[child(block, key)]; len(unset) > 0 {
 		s.Value = "unknown without " + list(unset, "and")
 	}
@@ -158,6 +158,16 @@ func (in *inspection) setting(c Config, block, key, inPolicy, value string) Sett
 		s.From, s.File, s.Line = "policy", p.source.file, p.source.lines[inPolicy]
 	}
 	return s
+}
+
+// yields reports whether the policy's default for an end of the retry series gave
+// way to value, as it does to fit the end that a service has chosen.
+func (p *policy) yields(key, value string) bool {
+	if p == nil {
+		return false
+	}
+	r := p.Defaults.Retry
+	return key == "retry.initial" && value != show(r.Initial) || key == "retry.max" && value != show(r.Max)
 }
 
 // safeURL keeps only the scheme of a URL that has hosts: with its @ left out, a

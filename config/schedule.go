@@ -4,28 +4,23 @@ import (
 	"math"
 	"math/bits"
 	"time"
+
+	"github.com/ferry/ferry/internal/route/series"
 )
 
 func (r Retry) isSeries() bool { return r.Initial != 0 || r.Multiplier != 0 || r.Max != 0 }
 
-// Wait returns what a resolved schedule waits after the given attempt, counted from 1.
-func (r Retry) Wait(attempt int) time.Duration {
-	if len(r.Delays) > 0 {
-		return r.Delays[min(max(attempt, 1), len(r.Delays))-1]
-	}
-	// Compared as floats, since a long series overflows a Duration.
-	if grown := float64(r.Initial) * math.Pow(r.Multiplier, float64(attempt-1)); grown < float64(r.Max) {
-		return time.Duration(grown)
-	}
-	return r.Max
+// wait returns what a resolved schedule waits after the given attempt, counted from 1.
+func (r Retry) wait(attempt int) time.Duration {
+	return series.Wait(r.Delays, r.Initial, r.Multiplier, r.Max, attempt)
 }
 
 // window is the sum of the waits, or the longest Duration if that is less.
 func (r Retry) window() time.Duration {
 	var sum time.Duration
-	last := r.Wait(r.Attempts - 1)
+	last := r.wait(r.Attempts - 1)
 	for attempt := 1; attempt < r.Attempts; attempt++ {
-		wait, times := r.Wait(attempt), 1
+		wait, times := r.wait(attempt), 1
 		if wait == last && attempt >= len(r.Delays) { // the rest are the same
 			times, attempt = r.Attempts-attempt, r.Attempts
 		}
@@ -55,7 +50,7 @@ func (c Config) DelayLimiter(subscription string) func(attempt int, asked time.D
 	}
 	return func(attempt int, asked time.Duration) time.Duration {
 		if planned > 0 {
-			asked = max(asked, scale(schedule.Wait(attempt), min(window, planned), planned))
+			asked = max(asked, scale(schedule.wait(attempt), min(window, planned), planned))
 		}
 		return min(max(asked, shortest), longest)
 	}

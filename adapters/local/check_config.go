@@ -1,7 +1,7 @@
 package local
 
-import "github.com/ferry/ferry/config"
+import "github.com/ferry/ferry/internal/enforce"
 
-// Config returns the resolved config that b was made from, which a consumer or a
-// producer holds to the policy along with its own. It must not be changed.
-func (b *Broker) Config() config.Config { return b.cfg }
+// Config lets a consumer or a producer hold the config that b was made from to the
+// policy, along with its own. Only Ferry can read the result.
+func (b *Broker) Config() enforce.Sealed { return enforce.Seal(b.cfg) }

@@ -99,7 +99,7 @@ func printReport(w io.Writer, r config.Report, apart bool) error {
 	return err
 }
 
-func settingRows(title string, settings []config.Setting) [][]string {
+func settingRows(title string, settings []config.ReportSetting) [][]string {
 	rows := [][]string{{escape(title, "")}}
 	for _, s := range settings {
 		from := s.From
@@ -111,7 +111,7 @@ func settingRows(title string, settings []config.Setting) [][]string {
 	return rows
 }
 
-func timelineRows(timeline []config.Attempt) [][]string {
+func timelineRows(timeline []config.ReportAttempt) [][]string {
 	rows := [][]string{{"  attempt"}, {"  after waiting"}, {"  at"}}
 	column := func(cells ...string) {
 		for i, cell := range cells {

@@ -16,11 +16,18 @@ import (
 	"github.com/ferry/ferry/config"
 )
 
+// Sealed is an adapter's config in a form that only this package can read, since
+// it holds passwords and maps that are in use.
+type Sealed struct{ open func() config.Config } // a function, so that printing shows nothing
+
+// Seal takes the resolved config that an adapter was made from.
+func Seal(cfg config.Config) Sealed { return Sealed{func() config.Config { return cfg }} }
+
 // brokerConfig returns the config that decides what the broker really does. Every
 // built-in adapter tells its own; another is taken to have been made from cfg.
 func brokerConfig(cfg config.Config, broker adapters.Broker) config.Config {
-	if b, ok := broker.(interface{ Config() config.Config }); ok {
-		return b.Config()
+	if b, ok := broker.(interface{ Config() Sealed }); ok {
+		return b.Config().open()
 	}
 	return cfg
 }
@@ -73,7 +80,7 @@ type Topics struct {
 	remembered atomic.Int64
 }
 
-// NewTopics takes a config that has passed [Policy].
+// NewTopics takes a config that is resolved. The broker may be nil.
 func NewTopics(cfg config.Config, broker adapters.Broker) *Topics {
 	if cfg.PolicyFile() == "" {
 		return nil

@@ -5,10 +5,13 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/route/series"
 )
 
 // Wait returns what a schedule waits after the given attempt, counted from 1.
-func Wait(r config.Retry, attempt int) time.Duration { return r.Wait(attempt) }
+func Wait(r config.Retry, attempt int) time.Duration {
+	return series.Wait(r.Delays, r.Initial, r.Multiplier, r.Max, attempt)
+}
 
 // Hold returns how long a broker must let the subscription keep a message
 // unacked once it has started: one attempt, or under strict ordering the whole

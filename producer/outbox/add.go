@@ -46,9 +46,10 @@ type callerTx struct {
 // outbox's database, and must be rolled back if Add fails.
 //
 // It checks and completes the messages as [producer.Producer.Publish] does, and
-// fills in each empty ID. If one is invalid, it writes none and the error wraps
-// [producer.ErrRefused], or [producer.ErrTooLarge] if its fields come to more than
-// 64 MiB. The broker's own limits are met later, by the relay.
+// fills in each empty ID. If one is invalid or the policy forbids its topic, it
+// writes none and the error wraps [producer.ErrRefused], or [producer.ErrTooLarge]
+// if its fields come to more than 64 MiB. The broker's own limits are met later, by
+// the relay.
 func (o *Outbox) Add(ctx context.Context, tx Tx, msgs ...*message.Message) error {
 	if plain, ok := tx.(*sql.Tx); tx == nil || ok && plain == nil {
 		return errNoTx
@@ -81,7 +82,11 @@ func (o *Outbox) add(ctx context.Context, msgs []*message.Message, tx callerTx) 
 		return errNoStore
 	}
 	for i, m := range msgs {
-		if err := outgoing.Validate(m); err != nil {
+		err := outgoing.Validate(m)
+		if err == nil {
+			err = o.topics.Check(m.Topic)
+		}
+		if err != nil {
 			return fmt.Errorf("add to the outbox: the message at index %d: %w: %w", i, producer.ErrRefused, err)
 		}
 		if size := sizeOf(m); size > maxSize {

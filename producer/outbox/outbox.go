@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/endpoint"
+	"github.com/ferry/ferry/internal/enforce"
 	"github.com/ferry/ferry/internal/redact"
 )
 
@@ -37,6 +38,7 @@ type Outbox struct {
 	log     *slog.Logger
 	secrets secrets
 	timing  timing
+	topics  *enforce.Topics
 
 	mu     sync.Mutex
 	relay  *relay // the one that is running
@@ -48,6 +50,10 @@ type Outbox struct {
 // processes may do so at once.
 func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error) {
 	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), secrets: redact.Secrets(cfg), timing: defaultTiming}
+	// A config made in code may have only a store, which does not resolve.
+	if resolved, err := cfg.Resolve(); err == nil {
+		o.topics = enforce.NewTopics(resolved, nil)
+	}
 	url, err := endpoint.Parse(cfg.Outbox.Store)
 	switch {
 	case cfg.Outbox.Store == "":
