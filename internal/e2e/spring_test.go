@@ -60,6 +60,7 @@ func TestLettersOfSpringKafkaAndKafkaConnectAreListedAndReplayedAsTheOriginals(t
 	s.awaitDone(client, 3)
 	originals := map[string]ferry.Message{}
 	for _, r := range s.calls("") {
+		r.Topic = topic // an operator knows no logical names
 		originals[string(r.Body)] = r.Message
 	}
 	queue := s.operator(client)
