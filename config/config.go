@@ -37,7 +37,7 @@ type Config struct {
 	SQS      SQS      `yaml:"sqs"`
 
 	source       *source
-	topicless    bool // from ForGroup, with no topics
+	forGroup     bool // from ForGroup, so it may have no topics
 	policy       *policy
 	policyPinned bool // a check chose it, and no other replaces it
 }

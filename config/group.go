@@ -11,7 +11,7 @@ import (
 // on dead letters, but then no consumer can run it.
 func (c Config) ForGroup(group string, topics ...string) Config {
 	c.Subscriptions = map[string]Subscription{group: {Topics: topics}}
-	c.Topics, c.Outbox, c.topicless = nil, Outbox{}, true
+	c.Topics, c.Outbox, c.forGroup = nil, Outbox{}, true
 	if c.Idempotency.Store == "" {
 		c.Idempotency.Store = noStore
 	}
@@ -20,7 +20,7 @@ func (c Config) ForGroup(group string, topics ...string) Config {
 
 // IsForGroup reports whether c is from [Config.ForGroup], so that its subscription's
 // settings are defaults and may not be the service's.
-func (c Config) IsForGroup() bool { return c.topicless }
+func (c Config) IsForGroup() bool { return c.forGroup }
 
 // TopologyViolations returns the [Config.Violations] that count when c's topics
 // and queues are made. That is all of them, unless c is from [Config.ForGroup]:

@@ -52,7 +52,7 @@ func (v *validator) batch(key string, s Subscription) {
 }
 
 func (v *validator) subscribedTopics(key string, s Subscription) {
-	if len(s.Topics) == 0 && !v.cfg.topicless {
+	if len(s.Topics) == 0 && !v.cfg.forGroup {
 		v.report(key+".topics", "is required: list the topics to read, as in topics: [orders]")
 	}
 	seen := map[string]bool{}
