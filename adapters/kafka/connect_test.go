@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"crypto/x509"
 	"errors"
 	"path/filepath"
 	"strings"
@@ -68,6 +69,10 @@ func TestSASLOverTLS(t *testing.T) {
 func TestUntrustedServerIsRefused(t *testing.T) {
 	f := secured(t, "FERRY_TEST_KAFKA_SASL")
 	f.cfg.Kafka.TLS = config.TLS{Enabled: true}
+	// On a busy machine, reading them takes longer than the handshake is given.
+	if _, err := x509.SystemCertPool(); err != nil {
+		t.Fatal(err)
+	}
 	wantError(t, f.provisionFails(), "certificate")
 }
 

@@ -34,8 +34,9 @@ postgres_configure() (
 	echo ferry-secret >"$dir/password"
 	if ((EUID == 0)); then chown -R nobody "$dir"; fi
 	cd /
+	# Tests connect thousands of times, and SCRAM is slow by design.
 	quietly "${postgres_as[@]}" "$postgres_home/bin/initdb" -D "$dir/cluster" -U ferry --pwfile "$dir/password" \
-		--auth scram-sha-256 --encoding UTF8 --no-locale --no-sync
+		--auth md5 --encoding UTF8 --no-locale --no-sync
 	quietly "${postgres_as[@]}" "$postgres_home/bin/postgres" --single -D "$dir/cluster" postgres <<<'CREATE DATABASE ferry'
 )
 

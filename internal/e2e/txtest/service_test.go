@@ -33,12 +33,19 @@ type service struct {
 	sub    config.Subscription
 }
 
-// on runs test for each driver, all at once.
+// places bounds the services at work, or two cores could not renew their leases.
+var places = make(chan struct{}, 8)
+
+// on runs test for each driver, side by side.
 func on(t *testing.T, drivers []driver, test func(*service)) {
 	t.Parallel()
 	var wg sync.WaitGroup
 	for _, d := range drivers {
-		wg.Go(func() { t.Run(string(d), func(t *testing.T) { test(newService(t, d)) }) })
+		wg.Go(func() {
+			places <- struct{}{}
+			defer func() { <-places }()
+			t.Run(string(d), func(t *testing.T) { test(newService(t, d)) })
+		})
 	}
 	wg.Wait()
 }
@@ -139,6 +146,7 @@ func (s *service) open() client {
 	log := slog.New(slog.NewTextHandler(s.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	c, err := ferry.New(s.Context(), s.config(), ferry.WithLogger(log))
 	s.must(err)
+	s.Cleanup(func() { s.must(c.Close()) })
 	return client{c, s}
 }
 
@@ -161,10 +169,7 @@ func (c client) run(msgs []*ferry.Message) client {
 	c.publish(msgs...)
 	result := make(chan error, 1)
 	go func() { result <- c.Run(c.s.Context()) }()
-	c.s.Cleanup(func() {
-		c.s.must(<-result)
-		c.s.must(c.Close())
-	})
+	c.s.Cleanup(func() { c.s.must(<-result) })
 	return c
 }
 
