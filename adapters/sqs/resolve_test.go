@@ -42,7 +42,7 @@ func (r *rig) visit(b *Broker, from string, each func(adapters.Page) error) (got
 func TestLettersThatStayAreHiddenUntilTheVisitEnds(t *testing.T) {
 	r := plain(t)
 	b := r.withLetters(25)
-	b.timing.browse = 4 * time.Second
+	b.timing.browse = 6 * time.Second
 	dead, first := billing(b).dead, true
 	got, err := r.visit(b, "", func(p adapters.Page) error {
 		if !first {
@@ -56,6 +56,10 @@ func TestLettersThatStayAreHiddenUntilTheVisitEnds(t *testing.T) {
 	if err != nil || len(got) != 25 {
 		t.Errorf("got %d letters and %v, want 25", len(got), err)
 	}
+	r.awaitDepth(dead, 24, 0) // the visibility also bounds the giving back, and this one is short
+
+	b.timing.browse = 5 * time.Minute
+	must(r.visit(b, "", passOver))(t)
 	r.wantDepth(dead, 24, 0)
 }
 
