@@ -15,6 +15,7 @@ import (
 func (s *service) wantRefused(store string, parts ...string) {
 	s.Helper()
 	s.cfg.Idempotency.Store = store
+	s.sub.Concurrency = 1 // Ferry has SQLite's writers take turns only on its store's own file
 	db := s.connect()
 	s.start(db.inTx(write), orders("a")...).settle(1).wantLetters("a#2", parts...)
 	s.start(db.byHand(sql.LevelDefault, steps(write, func(ctx context.Context, t tx, _ *ferry.Message) error {
