@@ -31,6 +31,11 @@ type Config struct {
 	// Subscriptions are keyed by the name that a handler is registered under.
 	Subscriptions map[string]Subscription `yaml:"subscriptions"`
 
+	// Pools are keyed by the name that their subscriptions give as Pool.
+	Pools map[string]Pool `yaml:"pools"`
+
+	Producer Producer `yaml:"producer"`
+
 	// Each broker reads its own block and ignores the others.
 	Kafka    Kafka    `yaml:"kafka"`
 	RabbitMQ RabbitMQ `yaml:"rabbitmq"`
@@ -79,6 +84,9 @@ type Topic struct {
 	// Ordered makes the broker keep each key's order, which strict
 	// subscriptions need. On SQS it means a FIFO queue.
 	Ordered bool `yaml:"ordered"`
+
+	// MaxBacklog refuses publishes while a group is too far behind. Default: no bound.
+	MaxBacklog *MaxBacklog `yaml:"max_backlog"`
 
 	Kafka    KafkaTopic    `yaml:"kafka"`
 	RabbitMQ RabbitMQTopic `yaml:"rabbitmq"`

@@ -91,6 +91,8 @@ func (d *decoder) decode(n *node, v reflect.Value, at place) {
 		v.Set(reflect.New(v.Type().Elem()))
 		at.zeroOK = true
 		d.decode(n, v.Elem(), at)
+	case v.Type() == reflect.TypeFor[Breaker]() && (n.kind == kindNull || n.kind == kindBlock && len(n.entries) == 0):
+		d.report(at, "is empty, which would leave it off: write breaker: {failures: 20, cooldown: 5s}, or remove the key")
 	case isBlock && n.kind == kindNull:
 	case isBlock && n.kind != kindBlock:
 		d.report(at, "needs "+describeBlock(v.Type())+", with a space after each colon")

@@ -45,6 +45,7 @@ func (c Config) withDefaults() Config {
 
 	c.Outbox.Relay = cmp.Or(c.Outbox.Relay, RelayService)
 	c.Tables = c.Tables.WithDefaults()
+	c.Pools, c.Producer = poolsWithDefaults(c.Pools), c.Producer.withDefaults()
 
 	topics := make(map[string]Topic, len(c.Topics))
 	for name := range c.Topics {
@@ -58,6 +59,9 @@ func (c Config) withDefaults() Config {
 			ordered = ordered && topics[topic].Ordered
 		}
 		s.policy = c.policy
+		if s.Pool != "" {
+			s.Concurrency, s.Weight = cmp.Or(s.Concurrency, c.Pools[s.Pool].Concurrency), cmp.Or(s.Weight, 1)
+		}
 		subscriptions[name] = given.fill(s, ordered).withDefaults(name, ordered)
 	}
 	c.Topics, c.Subscriptions = topics, subscriptions
@@ -70,6 +74,9 @@ func (c Config) Topic(name string) Topic {
 	t := c.Topics[name]
 	t.Name = cmp.Or(t.Name, name)
 	t.Partitions = cmp.Or(t.Partitions, 6)
+	if m := t.MaxBacklog; m != nil {
+		t.MaxBacklog = &MaxBacklog{Messages: m.Messages, Groups: slices.Clone(m.Groups)}
+	}
 	return t
 }
 
@@ -80,7 +87,7 @@ func (s Subscription) withDefaults(name string, ordered bool) Subscription {
 
 	s.Group = cmp.Or(s.Group, name)
 	s.Start = cmp.Or(s.Start, StartEarliest)
-	s.Concurrency = cmp.Or(s.Concurrency, 64)
+	s.Concurrency = cmp.Or(s.Concurrency, defaultConcurrency)
 	if ordered {
 		s.Ordering = cmp.Or(s.Ordering, OrderingStrict)
 	}
@@ -92,7 +99,7 @@ func (s Subscription) withDefaults(name string, ordered bool) Subscription {
 	}
 	s.Buffer.Messages = cmp.Or(s.Buffer.Messages, max(256, min(32*s.Concurrency, 16384), 2*s.Concurrency, 4*s.Batch.Size))
 	s.Buffer.Bytes = cmp.Or(s.Buffer.Bytes, 64<<20)
-	s.Retry = s.Retry.withDefaults()
+	s.Retry, s.Breaker = s.Retry.withDefaults(), s.Breaker.withDefaults()
 	s.DeadLetters.Retention = cmp.Or(s.DeadLetters.Retention, 14*day)
 	s.Idempotency.OnMissing = cmp.Or(s.Idempotency.OnMissing, OnMissingRun)
 	return s

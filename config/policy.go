@@ -69,6 +69,7 @@ type policyDefaults struct {
 	Timeout     time.Duration `yaml:"timeout"`
 	Drain       time.Duration `yaml:"drain"`
 	Retry       Retry         `yaml:"retry"`
+	Breaker     Breaker       `yaml:"breaker"`
 	DeadLetters DeadLetters   `yaml:"dead_letters"`
 	Idempotency KeyRule       `yaml:"idempotency"`
 }
@@ -96,6 +97,8 @@ type limits struct {
 	RetryWindow         least[time.Duration] `yaml:"retry_window"`
 	DeadLetterRetention least[time.Duration] `yaml:"dead_letter_retention"`
 	Ordering            []Ordering           `yaml:"ordering"`
+	// Breaker says whether a subscription needs a circuit breaker.
+	Breaker need `yaml:"breaker"`
 	// Idempotency says whether a subscription needs a dedupe store.
 	Idempotency need         `yaml:"idempotency"`
 	OnMissing   []OnMissing  `yaml:"on_missing"`
@@ -238,6 +241,7 @@ func (d policyDefaults) fill(s Subscription, ordered bool) Subscription {
 	}
 	s.Timeout = cmp.Or(s.Timeout, d.Timeout)
 	s.Drain = cmp.Or(s.Drain, d.Drain)
+	s.Breaker = Breaker{cmp.Or(s.Breaker.Failures, d.Breaker.Failures), cmp.Or(s.Breaker.Cooldown, d.Breaker.Cooldown)}
 	s.DeadLetters.Retention = cmp.Or(s.DeadLetters.Retention, d.DeadLetters.Retention)
 	s.Idempotency.OnMissing = cmp.Or(s.Idempotency.OnMissing, d.Idempotency.OnMissing)
 	if len(s.Idempotency.Key) == 0 && len(d.Idempotency.Key) > 0 {

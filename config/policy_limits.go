@@ -217,6 +217,13 @@ func (j *judge) subscription(key string, s Subscription) {
 	at, kept := key+".dead_letters.retention", s.DeadLetters.Retention
 	atLeast(j, at, j.is(at, show(kept)), kept, "dead_letter_retention", func(l limits) *time.Duration { return l.DeadLetterRetention.Min })
 	j.retry(key+".retry", s.Retry)
+	if s.MaxAge != 0 { // it ends a schedule early
+		atLeast(j, key+".max_age", "is "+show(s.MaxAge), s.MaxAge, "retry_window", func(l limits) *time.Duration { return l.RetryWindow.Min })
+	}
+	b, required := outside(j.stack, needOptional, "breaker", func(l limits) []need { return []need{l.Breaker} })
+	if required && s.Breaker == (Breaker{}) {
+		j.report(key+".breaker", b.at, "is not set", "no subscription without one, such as breaker: {failures: 20, cooldown: 5s}")
+	}
 }
 
 func (j *judge) retry(key string, r Retry) {

@@ -166,6 +166,7 @@ func (v *validator) limits(key string, l limits) {
 	number(key+".replication_factor.min", l.ReplicationFactor.Min, math.MaxInt16)
 	number(key+".min_insync_replicas.min", l.MinInsyncReplicas.Min, math.MaxInt16)
 	optional(v, key+".idempotency", l.Idempotency, needRequired, needOptional)
+	optional(v, key+".breaker", l.Breaker, needRequired, needOptional)
 	optional(v, key+".topology", l.Topology, TopologyCreate, TopologyVerify)
 }
 

@@ -133,7 +133,7 @@ func (in *inspection) subscription(c Config, name string) SubscriptionReport {
 		}
 	}
 	leaves("", reflect.ValueOf(s), func(key, value string) {
-		if key == "ordering" && ordered || c.policy.yields(key, value) { // the policy's default has no say
+		if key == "ordering" && ordered || key == "concurrency" && s.Pool != "" || c.policy.yields(key, value) { // the policy's default has no say
 			add(key, "", value)
 		} else {
 			add(key, "defaults."+key, value)

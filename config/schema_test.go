@@ -30,7 +30,7 @@ type schema struct {
 	Const       int                `json:"const,omitempty"`
 	Enum        []string           `json:"enum,omitempty"`
 	Pattern     string             `json:"pattern,omitempty"`
-	Minimum     int                `json:"minimum,omitempty"`
+	Minimum     float64            `json:"minimum,omitempty"`
 	MinItems    int                `json:"minItems,omitempty"`
 	Items       *schema            `json:"items,omitempty"`
 	AnyOf       []*schema          `json:"anyOf,omitempty"`
@@ -115,7 +115,7 @@ func (g generator) scalar(t reflect.Type) *schema {
 	case t.Kind() == reflect.Bool:
 		return &schema{Type: []string{"boolean", "string"}, Pattern: `^(true|false|yes|no|on|off)$`}
 	case t.Kind() == reflect.Float64:
-		return &schema{Type: []string{"number"}, Minimum: 1}
+		return &schema{Type: []string{"number"}, Minimum: 0.001}
 	}
 	return &schema{Type: []string{"integer", "string"}, Minimum: 1, Pattern: `^[0-9][0-9_]*$`}
 }

@@ -19,8 +19,23 @@ type Subscription struct {
 	// Start is where a new Kafka group begins. Default: earliest.
 	Start Start `yaml:"start"`
 
-	// Concurrency is the most handler calls at once. Default: 64.
+	// Concurrency is the most handler calls at once. Default: the pool's, or 64.
 	Concurrency int `yaml:"concurrency"`
+
+	// Pool names the handler slots that it shares with other subscriptions.
+	// Default: slots of its own.
+	Pool string `yaml:"pool"`
+
+	// Weight is its share of the pool's time while others have work too. Default: 1.
+	Weight int `yaml:"weight"`
+
+	// RateLimit is the most messages a second that one process gives its handler,
+	// retries included. Default: no limit.
+	RateLimit float64 `yaml:"rate_limit"`
+
+	// MaxAge sends a message whose Time is longer ago to the dead letters, unrun.
+	// Default: no limit.
+	MaxAge time.Duration `yaml:"max_age"`
 
 	// Ordering defaults to strict if every topic is ordered, and otherwise key.
 	Ordering Ordering `yaml:"ordering"`
@@ -33,6 +48,7 @@ type Subscription struct {
 	Drain time.Duration `yaml:"drain"`
 
 	Batch       Batch       `yaml:"batch"`
+	Breaker     Breaker     `yaml:"breaker"`
 	Buffer      Buffer      `yaml:"buffer"`
 	Retry       Retry       `yaml:"retry"`
 	DeadLetters DeadLetters `yaml:"dead_letters"`

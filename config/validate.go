@@ -56,6 +56,8 @@ func (c Config) validate() []*Problem {
 	v.outbox()
 	v.tables()
 	v.topics()
+	v.pools()
+	v.producer()
 
 	groups := map[string]string{}
 	for _, name := range inFileOrder(c, "subscriptions", c.Subscriptions) {
@@ -143,6 +145,7 @@ func (v *validator) topics() {
 		}
 		names[t.Name] = name
 		v.number(key+".partitions", t.Partitions, 1, 100_000)
+		v.maxBacklog(name, t.MaxBacklog)
 	}
 }
 

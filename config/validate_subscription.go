@@ -24,15 +24,14 @@ func (v *validator) subscription(key string, s Subscription) {
 	v.duration(key+".drain", s.Drain, time.Millisecond, day)
 
 	// The buffer's default follows from the concurrency.
-	if v.number(key+".concurrency", s.Concurrency, 1, 100_000) &&
+	if v.number(key+".concurrency", s.Concurrency, 1, maxConcurrency) &&
 		v.number(key+".buffer.messages", s.Buffer.Messages, 1, 10_000_000) && s.Buffer.Messages < s.Concurrency {
 		v.report(key+".buffer.messages", "is less than the concurrency (%d), which could never be reached: raise it, or lower the concurrency", s.Concurrency)
 	}
-	if bytes := int64(s.Buffer.Bytes); bytes < 1<<10 || bytes > 1<<40 {
-		v.report(key+".buffer.bytes", "must be from 1KiB to 1024GiB")
-	}
+	v.bytes(key+".buffer.bytes", s.Buffer.Bytes)
 
 	v.batch(key, s)
+	v.pressure(key, s)
 	v.retry(key+".retry", s.Retry)
 	v.duration(key+".dead_letters.retention", s.DeadLetters.Retention, time.Minute, maxRetention)
 	for i, part := range s.Idempotency.Key {

@@ -36,20 +36,14 @@ func (c *Consumer) Health() error {
 
 func (s *subscription) health() error {
 	var uncopied int
-	stuck := map[context.Context]bool{} // a batch's jobs share one
 	var copyErr, beginErr error
 	s.mu.Lock()
-	source := s.source
+	source, stuck := s.source, s.stuckCalls()
 	for _, j := range s.jobs {
 		if j.copyErr != nil {
 			uncopied, copyErr = uncopied+1, j.copyErr
 		}
 		beginErr = cmp.Or(beginErr, j.beginErr)
-		if j.call.ctx != nil {
-			if deadline, _ := j.call.ctx.Deadline(); time.Since(deadline) > stuckGrace {
-				stuck[j.call.ctx] = true
-			}
-		}
 	}
 	s.mu.Unlock()
 
@@ -63,8 +57,8 @@ func (s *subscription) health() error {
 	if uncopied > 0 {
 		errs = append(errs, fmt.Errorf("%d retries or dead letters cannot be stored: %w", uncopied, copyErr))
 	}
-	if len(stuck) > 0 {
-		errs = append(errs, fmt.Errorf("%d handler calls are ignoring their timeout of %s", len(stuck), s.cfg.Timeout))
+	if stuck > 0 {
+		errs = append(errs, fmt.Errorf("%d handler calls are ignoring their timeout of %s", stuck, s.cfg.Timeout))
 	}
 	return errors.Join(errs...)
 }

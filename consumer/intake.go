@@ -112,7 +112,7 @@ func (s *subscription) admit(jobs []*job) {
 	defer s.mu.Unlock()
 	now := time.Now()
 	for _, j := range jobs {
-		j.arrived = now
+		j.arrive(now)
 		j.index, s.jobs = len(s.jobs), append(s.jobs, j)
 		s.due.charge(j)
 		switch {

@@ -19,6 +19,7 @@ type job struct {
 	receipt adapters.Receipt
 	size    int
 	arrived time.Time
+	born    time.Time // what its age counts from
 
 	// These belong to whichever goroutine has the job while it is active.
 	msg      message.Message
@@ -71,6 +72,16 @@ func (j *job) forHandler() message.Message {
 	}
 	return m
 }
+
+// arrive notes when j came, and so how old it is.
+func (j *job) arrive(now time.Time) {
+	j.arrived, j.born = now, j.msg.Time
+	if j.born.IsZero() || j.born.After(now) || j.replayed() {
+		j.born = now
+	}
+}
+
+func (j *job) replayed() bool { return j.state != nil && j.state.Replays > 0 }
 
 // ripe reports whether the next thing to do with j is to run it.
 func (j *job) ripe() bool {

@@ -63,7 +63,7 @@ type Failure struct {
 // A Reason is why a message is dead.
 type Reason string
 
-// The reasons that this version knows. The last two need another [State.Writer].
+// The reasons that this version knows. Rejected needs another [State.Writer].
 const (
 	Exhausted Reason = "exhausted"
 	Permanent Reason = "permanent"

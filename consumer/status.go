@@ -1,0 +1,95 @@
+package consumer
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+)
+
+// A Status is one subscription in this process, at one moment.
+type Status struct {
+	Subscription string
+
+	Running bool // it has joined its group, and Run has not returned
+	Paused  bool // by [Consumer.Pause]
+	Breaker BreakerState
+
+	InFlight int // messages in handler calls
+	Stuck    int // calls that are ignoring their timeout, which only a restart ends
+
+	// Buffered are the messages held, those in flight and those waiting too.
+	Buffered, BufferedBytes int
+
+	// Oldest is the earliest Time among them, or zero if there are none. A replay
+	// counts from its arrival.
+	Oldest time.Time
+}
+
+// A BreakerState is what a circuit breaker lets through.
+type BreakerState string
+
+// The values of [BreakerState].
+const (
+	BreakerNone       BreakerState = "none"       // the subscription has no breaker
+	BreakerClosed     BreakerState = "closed"     // everything
+	BreakerOpen       BreakerState = "open"       // a probe after each cooldown
+	BreakerRecovering BreakerState = "recovering" // more and more
+)
+
+// Status describes each subscription that has a handler, in order of name. It
+// does no I/O.
+func (c *Consumer) Status() []Status {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var all []Status
+	for _, name := range slices.Sorted(maps.Keys(c.handlers)) {
+		status := Status{Subscription: name, Breaker: BreakerNone}
+		if s := c.current.find(name); s != nil {
+			s.describe(&status)
+		}
+		all = append(all, status)
+	}
+	return all
+}
+
+// find returns nil on a nil run.
+func (r *run) find(name string) *subscription {
+	if r != nil {
+		for _, s := range r.subscriptions {
+			if s.name == name {
+				return s
+			}
+		}
+	}
+	return nil
+}
+
+func (s *subscription) describe(status *Status) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status.Running, status.Buffered = s.source != nil, len(s.jobs)
+	status.Stuck = s.stuckCalls()
+	for _, j := range s.jobs {
+		status.BufferedBytes += j.size
+		if j.call.ctx != nil {
+			status.InFlight++
+		}
+		if status.Oldest.IsZero() || j.born.Before(status.Oldest) {
+			status.Oldest = j.born
+		}
+	}
+}
+
+// stuckCalls is called with s.mu held.
+func (s *subscription) stuckCalls() int {
+	stuck := map[context.Context]bool{} // a batch's jobs share one
+	for _, j := range s.jobs {
+		if j.call.ctx != nil {
+			if deadline, _ := j.call.ctx.Deadline(); time.Since(deadline) > stuckGrace {
+				stuck[j.call.ctx] = true
+			}
+		}
+	}
+	return len(stuck)
+}
