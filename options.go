@@ -6,6 +6,8 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/aws/aws-sdk-go-v2/aws"
 	amqp "github.com/rabbitmq/amqp091-go"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ferry/ferry/consumer"
 	"github.com/ferry/ferry/internal/open"
@@ -17,11 +19,24 @@ type Option func(*options)
 type options struct {
 	open.Options
 	middleware []Middleware
+	tracers    trace.TracerProvider
+	meters     metric.MeterProvider
 }
 
 // WithLogger replaces slog.Default().
 func WithLogger(log *slog.Logger) Option {
 	return func(o *options) { o.Logger = log }
+}
+
+// WithTracerProvider replaces OpenTelemetry's global tracer provider, which is
+// used even if it is set later. docs/telemetry.md describes the spans.
+func WithTracerProvider(provider trace.TracerProvider) Option {
+	return func(o *options) { o.tracers = provider }
+}
+
+// WithMeterProvider is [WithTracerProvider] for metrics.
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return func(o *options) { o.meters = provider }
 }
 
 // WithMiddleware wraps every handler but a batch handler, the first outermost.
