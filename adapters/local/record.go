@@ -50,13 +50,14 @@ func appendField(b, field []byte) []byte {
 // the body, so that it reaches a handler or the dead letters and blocks nothing.
 func decode(record []byte) adapters.Delivery {
 	damaged := adapters.Delivery{Message: message.Message{Body: record}}
-	if len(record) < recordHead || record[0] != recordVersion {
+	at, ok := recordTime(record)
+	if !ok {
 		return damaged
 	}
 	f := fields{rest: record[recordHead:]}
 	var d adapters.Delivery
 	m := &d.Message
-	m.Time = time.Unix(int64(binary.BigEndian.Uint64(record[1:])), int64(binary.BigEndian.Uint32(record[9:]))).UTC()
+	m.Time = at
 	m.ID, m.Type = string(f.next()), string(f.next())
 	m.Key, m.Body, d.State = f.next(), f.next(), f.next()
 	for len(f.rest) > 0 {
@@ -66,6 +67,14 @@ func decode(record []byte) adapters.Delivery {
 		return damaged
 	}
 	return d
+}
+
+// recordTime needs only a record's head.
+func recordTime(record []byte) (at time.Time, ok bool) {
+	if len(record) < recordHead || record[0] != recordVersion {
+		return at, false
+	}
+	return time.Unix(int64(binary.BigEndian.Uint64(record[1:])), int64(binary.BigEndian.Uint32(record[9:]))).UTC(), true
 }
 
 type fields struct {

@@ -52,6 +52,8 @@ type queue struct {
 	again list // released, or next in a lane: older than all that is fresh
 	lanes map[uint64]list
 	seed  maphash.Seed
+
+	arrived, finished int64
 }
 
 // take returns the next message to deliver, or nil.
@@ -82,6 +84,7 @@ func (q *queue) take(strict bool) *node {
 
 // finish reports whether the end of n lets another message go.
 func (q *queue) finish(n *node) bool {
+	q.finished++
 	if !n.leads {
 		return false
 	}

@@ -14,7 +14,7 @@ type record struct {
 	id, kind         string
 	key, body, state []byte
 	headers          message.Headers
-	time             time.Time
+	time, stored     time.Time // the message's own, and when the broker took it
 }
 
 // deliver fills d with a copy, as a real broker would: a handler that writes to

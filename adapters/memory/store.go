@@ -82,7 +82,7 @@ func (s *store) put(name string, out *adapters.Outgoing, now time.Time) {
 	s.offset++
 	m := &out.Message
 	r := record{
-		offset: s.offset, id: m.ID, kind: m.Type, time: embedded.Time(m, now),
+		offset: s.offset, id: m.ID, kind: m.Type, time: embedded.Time(m, now), stored: now,
 		key: s.copies.copy(m.Key), body: s.copies.copy(m.Body),
 		state: s.copies.copy(embedded.State(out)), headers: s.copies.copyHeaders(m.Headers),
 	}
@@ -115,6 +115,7 @@ func (s *store) node(r *record, q *queue) *node {
 		n = &cut(&s.block, 1, 64)[0]
 	}
 	n.record, n.queue = *r, q
+	q.arrived++
 	return n
 }
 
