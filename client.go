@@ -12,6 +12,7 @@ import (
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/open"
+	"github.com/ferry/ferry/internal/probes"
 	"github.com/ferry/ferry/producer"
 	"github.com/ferry/ferry/producer/outbox"
 )
@@ -29,6 +30,7 @@ type Client struct {
 	consumer *consumer.Consumer
 	outbox   *outbox.Outbox
 	relay    relayRun
+	probes   *probes.Probes
 
 	closeOnce sync.Once
 	closeErr  error
@@ -63,6 +65,7 @@ func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error
 	if c.broker, err = open.Broker(cfg, o.Options); err != nil {
 		return nil, err
 	}
+	c.probes = c.newProbes()
 	if err := c.connect(ctx, o); err != nil {
 		_ = c.Close() // err says more
 		return nil, err
@@ -100,7 +103,9 @@ func (c *Client) Handle(subscription string, h Handler, opts ...consumer.HandleO
 //
 // It also relays the outbox, unless outbox.relay is external, and then needs no
 // handler. The relay stops last, so that it publishes what the drain added.
-func (c *Client) Run(ctx context.Context) error {
+func (c *Client) Run(ctx context.Context) (err error) {
+	ended := c.probes.Begin(ctx)
+	defer func() { ended(err) }()
 	if c.relays() {
 		return c.runWithRelay(ctx)
 	}
@@ -127,6 +132,13 @@ func (c *Client) Health() error {
 	return c.consumer.Health()
 }
 
+// Pause stops a subscription in this process without leaving its group, until
+// [Client.Resume]. See [consumer.Consumer.Pause].
+func (c *Client) Pause(subscription string) error { return c.consumer.Pause(subscription) }
+
+// Resume undoes [Client.Pause].
+func (c *Client) Resume(subscription string) error { return c.consumer.Resume(subscription) }
+
 // Stats counts what this client has done with a subscription's messages.
 func (c *Client) Stats(subscription string) consumer.Stats { return c.consumer.Stats(subscription) }
 
@@ -134,6 +146,7 @@ func (c *Client) Stats(subscription string) consumer.Stats { return c.consumer.S
 // connection. It may be called more than once.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
+		c.probes.Close()
 		c.relay.close()
 		if c.consumer != nil {
 			c.consumer.Close()

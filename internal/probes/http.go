@@ -1,0 +1,134 @@
+package probes
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/consumer"
+)
+
+// ServeHTTP goes by the last part of the path, so it works under any prefix.
+func (p *Probes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	var serve func(http.ResponseWriter)
+	switch path.Base(r.URL.Path) {
+	case "livez":
+		serve = p.serveLive
+	case "readyz":
+		serve = p.serveReady
+	case "status":
+		serve = p.serveStatus
+	default:
+		http.Error(w, "not found: try livez, readyz or status", http.StatusNotFound)
+		return
+	}
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "method not allowed: use GET or HEAD", http.StatusMethodNotAllowed)
+		return
+	}
+	serve(w)
+}
+
+func (p *Probes) serveLive(w http.ResponseWriter) { p.answer(w, p.look().whyDead()) }
+
+func (p *Probes) serveReady(w http.ResponseWriter) {
+	broker := p.pings.latest() // first, since a drain may begin while it waits
+	p.answer(w, p.whyUnready(p.look(), broker))
+}
+
+func (p *Probes) answer(w http.ResponseWriter, problems []string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	text := "ok"
+	if len(problems) > 0 {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		text = strings.Join(p.hide(problems), "\n")
+	}
+	_, _ = io.WriteString(w, text+"\n") // the prober has left
+}
+
+// The names in these are frozen: docs/operating.md lists them.
+type (
+	statusPage struct {
+		Live          bool                 `json:"live"`
+		Ready         bool                 `json:"ready"`
+		State         state                `json:"state"`
+		Problems      []string             `json:"problems"`
+		Broker        brokerStatus         `json:"broker"`
+		Subscriptions []subscriptionStatus `json:"subscriptions"`
+	}
+
+	brokerStatus struct {
+		State     string     `json:"state"`
+		CheckedAt *time.Time `json:"checked_at"`
+	}
+
+	subscriptionStatus struct {
+		Subscription  string                `json:"subscription"`
+		Running       bool                  `json:"running"`
+		Paused        bool                  `json:"paused"`
+		Breaker       consumer.BreakerState `json:"breaker"`
+		InFlight      int                   `json:"in_flight"`
+		Stuck         int                   `json:"stuck"`
+		Buffered      int                   `json:"buffered"`
+		BufferedBytes int                   `json:"buffered_bytes"`
+		OldestAge     *float64              `json:"oldest_buffered_age_seconds"`
+		Done          int64                 `json:"done"`
+		Duplicates    int64                 `json:"duplicates"`
+		Filtered      int64                 `json:"filtered"`
+		Retried       int64                 `json:"retried"`
+		DeadLettered  int64                 `json:"dead_lettered"`
+		Unkeyed       int64                 `json:"unkeyed"`
+	}
+)
+
+func (p *Probes) serveStatus(w http.ResponseWriter) {
+	broker := p.pings.latest()
+	l := p.look()
+	problems := p.whyUnready(l, broker)
+	page := statusPage{
+		Live: len(l.whyDead()) == 0, Ready: len(problems) == 0, State: l.state, Problems: p.hide(problems),
+		Broker: describeBroker(broker), Subscriptions: []subscriptionStatus{},
+	}
+	for _, s := range l.subscriptions {
+		page.Subscriptions = append(page.Subscriptions, describe(s, p.client.Stats(s.Subscription)))
+	}
+	w.Header().Set("Content-Type", "application/json")
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(page) // the prober has left
+}
+
+func describeBroker(last ping) brokerStatus {
+	status := brokerStatus{State: "up", CheckedAt: new(last.at.UTC().Truncate(time.Millisecond))}
+	switch {
+	case last.at.IsZero():
+		return brokerStatus{State: "unknown"}
+	case errors.Is(last.err, adapters.ErrBlocked):
+		status.State = "blocked"
+	case last.err != nil:
+		status.State = "down"
+	}
+	return status
+}
+
+func describe(s consumer.Status, n consumer.Stats) subscriptionStatus {
+	status := subscriptionStatus{
+		Subscription: s.Subscription, Running: s.Running, Paused: s.Paused, Breaker: s.Breaker,
+		InFlight: s.InFlight, Stuck: s.Stuck, Buffered: s.Buffered, BufferedBytes: s.BufferedBytes,
+		Done: n.Done, Duplicates: n.Duplicates, Filtered: n.Filtered,
+		Retried: n.Retried, DeadLettered: n.DeadLettered, Unkeyed: n.Unkeyed,
+	}
+	if !s.Oldest.IsZero() {
+		// A producer's clock may be ahead of this one.
+		status.OldestAge = new(float64(max(0, time.Since(s.Oldest).Milliseconds())) / 1000)
+	}
+	return status
+}

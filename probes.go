@@ -1,0 +1,32 @@
+package ferry
+
+import (
+	"net/http"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/consumer"
+	"github.com/ferry/ferry/internal/probes"
+	"github.com/ferry/ferry/internal/redact"
+)
+
+// Probes returns a handler for Kubernetes' probes, to mount at the root or under
+// any prefix. It answers GET and HEAD, without waiting long for the broker:
+//
+//   - /livez is 503 only for what a restart mends: a handler that ignores its
+//     timeout, or a [Client.Run] that has failed.
+//   - /readyz is 503 before Run has joined, from the start of the drain, and while
+//     the broker does not answer or [Client.Health] is bad. A client with no handler
+//     and no Run is ready while its broker answers, so call [Client.Handle] before
+//     serving. A pause or an open breaker leaves it ready.
+//   - /status is JSON, which docs/operating.md describes.
+//
+// Answers hold no secret, but name hosts and queues: keep them off a public port.
+func (c *Client) Probes() http.Handler { return c.probes }
+
+func (c *Client) newProbes() *probes.Probes {
+	pinger, _ := c.broker.(adapters.Pinger)
+	return probes.New(probes.Client{
+		Health: c.Health, Stats: c.Stats, Broker: pinger, Secrets: redact.Secrets(c.cfg),
+		Status: func() []consumer.Status { return c.consumer.Status() }, // it is made later
+	})
+}
