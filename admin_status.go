@@ -1,0 +1,229 @@
+package ferry
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/trend"
+)
+
+const (
+	statusInterval    = 2 * time.Second
+	minStatusInterval = 100 * time.Millisecond
+	statusTimeout     = 15 * time.Second
+	statusWindow      = time.Minute
+)
+
+// StatusOptions say what [Admin.Status] and [Admin.WatchStatus] look at, and how often.
+type StatusOptions struct {
+	// Subscriptions defaults to all of the config's, by name.
+	Subscriptions []string
+
+	// Interval is the wait between looks, 100ms or more. Default: 2s.
+	Interval time.Duration
+
+	// Timeout bounds one look. The first count of a Kafka group's dead letters reads
+	// them all. Default: 15s.
+	Timeout time.Duration
+}
+
+// A SubscriptionStatus is how far behind a group is, over all its processes. A
+// figure that the broker cannot give, or did not, is nil.
+type SubscriptionStatus struct {
+	Subscription string
+	Group        string // the broker's name
+	Time         time.Time
+
+	// Backlog is the messages of its topics that the group has not finished.
+	// RabbitMQ leaves out those that members hold, and SQS estimates.
+	Backlog *int64
+
+	// OldestAge is how long ago the broker took the oldest of Backlog, and Retention
+	// how long it keeps one. Retention is nil too if there is no limit.
+	OldestAge, Retention *time.Duration
+
+	// Retries are the unfinished retries and replays, due or not. DeadLetters are
+	// those not yet replayed or discarded.
+	Retries, DeadLetters *int64
+
+	// RateIn and RateOut are the messages a second that join and leave Backlog, and
+	// Growth their difference, which every broker gives. All are means over Window.
+	RateIn, RateOut, Growth *float64
+	Window                  time.Duration
+
+	// TimeToDrain is nil too if the backlog is not shrinking.
+	TimeToDrain *time.Duration
+
+	// Members are the running processes, and IdleMembers those that get no work.
+	Members, IdleMembers *int
+
+	// Partitions are Kafka's.
+	Partitions []adapters.PartitionBacklog
+
+	// Warnings come most urgent first.
+	Warnings []StatusWarning
+
+	// Err is why figures are missing that the broker could have given.
+	Err error
+}
+
+// A StatusWarning is something about a group that needs an operator.
+type StatusWarning struct {
+	// Code is near_retention, no_members, backlog_growing, retention_unchecked,
+	// hot_partition or idle_members. More may come.
+	Code string
+
+	// Text tells a person what would help. It may change, and may quote the broker.
+	Text string
+}
+
+// Status measures subscriptions. It takes two looks an interval apart, for the
+// rates, and disturbs nothing. A subscription that cannot be measured has its
+// [SubscriptionStatus.Err]: the error returned is for bad options, or ctx's.
+func (a *Admin) Status(ctx context.Context, opts StatusOptions) ([]SubscriptionStatus, error) {
+	w, err := a.newStatusWatch(opts)
+	if err != nil {
+		return nil, err
+	}
+	return w.first(ctx, w.interval)
+}
+
+// WatchStatus yields a [Admin.Status] after every interval, with rates smoothed
+// over a minute, and goes on through any outage until ctx ends. It yields an error
+// only for bad options, and nothing after that.
+func (a *Admin) WatchStatus(ctx context.Context, opts StatusOptions) iter.Seq2[[]SubscriptionStatus, error] {
+	return func(yield func([]SubscriptionStatus, error) bool) {
+		w, err := a.newStatusWatch(opts)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		report, err := w.first(ctx, min(w.interval, statusInterval))
+		for err == nil && yield(report, nil) {
+			report, err = w.look(ctx, w.interval, true)
+		}
+	}
+}
+
+type statusWatch struct {
+	gauge             adapters.Gauge
+	interval, timeout time.Duration
+	groups            []*watchedGroup
+}
+
+type watchedGroup struct {
+	subscription, name string
+	looks              []trend.Look
+}
+
+func (a *Admin) newStatusWatch(opts StatusOptions) (*statusWatch, error) {
+	gauge, ok := a.broker.(adapters.Gauge)
+	w := &statusWatch{gauge: gauge, interval: cmp.Or(opts.Interval, statusInterval), timeout: cmp.Or(opts.Timeout, statusTimeout)}
+	names := opts.Subscriptions
+	if len(names) == 0 {
+		names = slices.Sorted(maps.Keys(a.cfg.Subscriptions))
+	}
+	switch {
+	case !ok:
+		return nil, errors.New("status: this broker cannot measure a backlog: use its own tools")
+	case w.interval < minStatusInterval:
+		return nil, fmt.Errorf("status: an interval of %s is too short for a rate: give %s or more", w.interval, minStatusInterval)
+	case w.timeout < 0:
+		return nil, fmt.Errorf("status: the timeout is %s: give a positive one", w.timeout)
+	case len(names) == 0:
+		return nil, a.cfg.Problem("subscriptions", "there are none to measure: use the config of a service that consumes, or name a group")
+	}
+	for i, name := range names {
+		sub, err := route.Subscription(a.cfg, name)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(names[:i], name) {
+			w.groups = append(w.groups, &watchedGroup{subscription: name, name: sub.Group})
+		}
+	}
+	return w, nil
+}
+
+// first takes the two looks of a first report, or one if the broker is out.
+func (w *statusWatch) first(ctx context.Context, gap time.Duration) ([]SubscriptionStatus, error) {
+	report, err := w.look(ctx, 0, false)
+	if err != nil || !slices.ContainsFunc(report, func(s SubscriptionStatus) bool { return s.Err == nil }) {
+		return report, err
+	}
+	return w.look(ctx, gap, true)
+}
+
+// look waits, then measures every group at once. It fails only if ctx ends.
+func (w *statusWatch) look(ctx context.Context, wait time.Duration, letters bool) ([]SubscriptionStatus, error) {
+	select {
+	case <-time.After(wait):
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	report := make([]SubscriptionStatus, len(w.groups))
+	var wg sync.WaitGroup
+	for i, g := range w.groups {
+		wg.Go(func() { report[i] = w.measure(ctx, g, letters) })
+	}
+	wg.Wait()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	return report, nil
+}
+
+func (w *statusWatch) measure(ctx context.Context, g *watchedGroup, letters bool) SubscriptionStatus {
+	ctx, cancel := context.WithTimeout(ctx, w.timeout)
+	defer cancel()
+	failed := func(what string, err error) error {
+		if ctx.Err() != nil {
+			return fmt.Errorf("%s took over %s: check the broker, or raise the timeout: %w", what, w.timeout, err)
+		}
+		return fmt.Errorf("%s: %w", what, err)
+	}
+	backlog, err := w.gauge.Backlog(ctx, g.subscription)
+	s := SubscriptionStatus{Subscription: g.subscription, Group: g.name, Time: time.Now()}
+	if err != nil {
+		s.Err = failed("measuring the backlog", err)
+		return s
+	}
+	g.looks = trend.Keep(g.looks, trend.Look{At: s.Time, Backlog: backlog}, statusWindow)
+	s.fill(backlog, trend.Read(g.looks))
+	if !letters {
+		return s
+	}
+	if n, err := w.gauge.CountDeadLetters(ctx, g.subscription); err != nil {
+		s.Err = failed("counting the dead letters", err)
+	} else {
+		s.DeadLetters = &n
+	}
+	return s
+}
+
+// fill copies from b, which later readings use.
+func (s *SubscriptionStatus) fill(b adapters.Backlog, r trend.Reading) {
+	s.Backlog, s.Retries, s.Retention = copyFigure(b.Messages), copyFigure(b.Retries), copyFigure(b.Retention)
+	s.Members, s.IdleMembers, s.Partitions = copyFigure(b.Members), copyFigure(b.Idle), slices.Clone(b.Partitions)
+	s.OldestAge, s.TimeToDrain = r.Age, r.Drain
+	s.RateIn, s.RateOut, s.Growth, s.Window = r.In, r.Out, r.Growth, r.Span
+	for _, w := range r.Warnings {
+		s.Warnings = append(s.Warnings, StatusWarning(w))
+	}
+}
+
+func copyFigure[T int | int64 | time.Duration](figure *T) *T {
+	if figure == nil {
+		return nil
+	}
+	return new(*figure)
+}

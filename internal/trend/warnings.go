@@ -1,0 +1,185 @@
+package trend
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+// The codes of warnings. Scripts depend on them.
+const (
+	NearRetention      = "near_retention"
+	NoMembers          = "no_members"
+	Growing            = "backlog_growing"
+	RetentionUnchecked = "retention_unchecked"
+	HotPartition       = "hot_partition"
+	IdleMembers        = "idle_members"
+)
+
+const (
+	few = 10 // messages: no more is ever a trend
+
+	// A hot partition has hotRatio times the mean of its topic's others. Arrivals
+	// need more, since producers fill one partition's batch at a time.
+	hotRatio, hotBacklog, hotArrivals = 3, 100, 500
+
+	// A group keeps up while nothing has waited this long, whatever it counts.
+	fresh = 5 * time.Second
+
+	// A backlog stands still once it has not changed for this long.
+	still = 30 * time.Second
+)
+
+// A Warning says what is wrong, and what would help.
+type Warning struct{ Code, Text string }
+
+// warnings come most urgent first.
+func warnings(looks []Look, h history, r Reading) (all []Warning) {
+	// A restart or a rebalance can spoil one look at the members, so it takes two.
+	last, previous := looks[len(looks)-1], looks[max(0, len(looks)-2)]
+	keepsUp := r.Age != nil && *r.Age < fresh && !is(last.Members, 0)
+	grows := !keepsUp && h.grows(last, r)
+	warn := func(code, text string) {
+		if text != "" {
+			all = append(all, Warning{code, text})
+		}
+	}
+	warn(NearRetention, nearRetention(last, r))
+	warn(NoMembers, noMembers(previous, last))
+	if grows {
+		warn(Growing, growing(r))
+	}
+	warn(RetentionUnchecked, retentionUnchecked(last, h, r, grows))
+	for first := 0; first < len(last.Partitions); {
+		end := first + 1
+		for end < len(last.Partitions) && last.Partitions[end].Topic == last.Partitions[first].Topic {
+			end++
+		}
+		warn(HotPartition, hotPartition(last.Partitions[first:end], h.byPartition[first:end], keepsUp))
+		first = end
+	}
+	warn(IdleMembers, idleMembers(previous, last))
+	return all
+}
+
+// grows wants a backlog that has risen, is at its highest, and has not stopped.
+func (h history) grows(last Look, r Reading) bool {
+	if r.Growth == nil || r.Drain != nil {
+		return false
+	}
+	noise, end := max(few, jitter(last, r)), h.end()
+	return float64(end.level) > noise && float64(h.peak().level-end.level) <= noise && end.level > h.before(recent).level
+}
+
+func growing(r Reading) string {
+	return fmt.Sprintf("The backlog is growing by %s a second. Scale (concurrency, instances), prioritise it (pool, weight), "+
+		"shed what is stale (max_age), throttle the producers (producer.rate_limit) or bound the topic (max_backlog).", Rate(*r.Growth))
+}
+
+func nearRetention(l Look, r Reading) string {
+	if l.Oldest == nil || l.Retention == nil || *r.Age < *l.Retention/2 {
+		return ""
+	}
+	return fmt.Sprintf("The oldest message is %s old, and the broker may delete a message after %s, handled or not. "+
+		"Raise the retention now. Then scale, or shed stale messages to the dead letters (max_age).", Duration(*r.Age), Duration(*l.Retention))
+}
+
+// retentionUnchecked is all that can be said without an age. No count bounds it:
+// a backlog of any size may be seconds old, or days.
+func retentionUnchecked(l Look, h history, r Reading, grows bool) string {
+	if r.Age != nil || l.Retention == nil || l.Messages == nil {
+		return ""
+	}
+	slow := r.Drain != nil && *r.Drain >= *l.Retention/2
+	stands := *l.Messages > few && r.Span >= still && !slices.ContainsFunc(h.points, func(p point) bool { return p.level != 0 })
+	if !grows && !slow && !stands {
+		return ""
+	}
+	return fmt.Sprintf("The broker deletes a message after %s, this backlog is not on course to clear well before then, and its age is unknown. "+
+		"On SQS, read ApproximateAgeOfOldestMessage in CloudWatch. If that is near, scale, or shed to the dead letters (max_age).", Duration(*l.Retention))
+}
+
+func noMembers(previous, l Look) string {
+	waits := l.Messages != nil && *l.Messages > 0 || l.Retries != nil && *l.Retries > 0
+	if !waits || !is(previous.Members, 0) || !is(l.Members, 0) {
+		return ""
+	}
+	return "Messages are waiting, and the group has no members. Start the service or scale it up from zero; " +
+		"if it must stay down, bound the topic (max_backlog)."
+}
+
+func idleMembers(previous, l Look) string {
+	if l.Members == nil || l.Idle == nil || previous.Idle == nil || *l.Idle == 0 || *previous.Idle == 0 {
+		return ""
+	}
+	sit := fmt.Sprintf("%d of %d members sit idle", *l.Idle, *l.Members)
+	if *l.Idle == 1 {
+		sit = fmt.Sprintf("1 of %d members sits idle", *l.Members)
+	}
+	if len(l.Partitions) > 0 {
+		return sit + ", with no partition. More instances will not help: scale by concurrency, or add partitions."
+	}
+	return sit + ", as standby for the active one. More instances will not help: scale by concurrency."
+}
+
+// hotPartition takes one topic's partitions.
+func hotPartition(partitions []adapters.PartitionBacklog, arrivals []int64, keepsUp bool) string {
+	const remedy = "One member does all of a partition's work, so more instances will not help: " +
+		"spread the keys, scale by concurrency, or throttle the producer of the busy key."
+	backlogs := make([]int64, len(partitions))
+	for i, p := range partitions {
+		backlogs[i] = p.Messages
+	}
+	if i, share, ok := hottest(arrivals, hotArrivals); ok {
+		return fmt.Sprintf("Partition %d of %s gets %.0f%% of the topic's new messages. %s", partitions[i].Partition, partitions[i].Topic, share, remedy)
+	}
+	if i, share, ok := hottest(backlogs, hotBacklog); ok && !keepsUp {
+		return fmt.Sprintf("Partition %d of %s holds %.0f%% of the topic's backlog. %s", partitions[i].Partition, partitions[i].Topic, share, remedy)
+	}
+	return ""
+}
+
+func hottest(counts []int64, least int64) (index int, percent float64, hot bool) {
+	var total float64
+	for _, n := range counts {
+		total += float64(n)
+	}
+	most := slices.Max(counts)
+	if len(counts) < 2 || most < least || float64(most) < hotRatio*(total-float64(most))/float64(len(counts)-1) {
+		return 0, 0, false
+	}
+	return slices.Index(counts, most), 100 * float64(most) / total, true
+}
+
+// Rate writes messages a second, with no more digits than mean something.
+func Rate(perSecond float64) string {
+	if size := math.Abs(perSecond); size < 10 {
+		return fmt.Sprintf("%.2g", perSecond)
+	}
+	return fmt.Sprintf("%.0f", perSecond)
+}
+
+// Duration writes d in its two largest units, as 3d4h or 12s.
+func Duration(d time.Duration) string {
+	const day = 24 * time.Hour
+	two := func(large, small time.Duration, units string) string {
+		if rest := d % large / small; rest > 0 {
+			return fmt.Sprintf("%d%c%d%c", d/large, units[0], rest, units[1])
+		}
+		return fmt.Sprintf("%d%c", d/large, units[0])
+	}
+	switch {
+	case d >= day:
+		return two(day, time.Hour, "dh")
+	case d >= time.Hour:
+		return two(time.Hour, time.Minute, "hm")
+	case d >= time.Minute:
+		return two(time.Minute, time.Second, "ms")
+	case d > 0 && d < time.Second:
+		return "<1s"
+	}
+	return fmt.Sprintf("%ds", d/time.Second)
+}
