@@ -44,6 +44,7 @@ type Broker struct {
 	end  context.CancelFunc
 
 	publisher   *publisher
+	gauge       *link
 	provisioned atomic.Bool
 	nextHost    atomic.Uint32
 	reported    sync.Map // the texts already logged as unchecked
@@ -54,6 +55,8 @@ var (
 	_ adapters.Provisioner = (*Broker)(nil)
 	_ adapters.Browser     = (*Broker)(nil)
 	_ adapters.Resolver    = (*Broker)(nil)
+	_ adapters.Gauge       = (*Broker)(nil)
+	_ adapters.Pinger      = (*Broker)(nil)
 
 	errClosed = errors.New("the RabbitMQ adapter is closed")
 )
@@ -68,9 +71,9 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 	cfg.RabbitMQ = withDefaults(cfg.RabbitMQ)
 	b := &Broker{cfg: cfg, log: cmp.Or(opts.Logger, slog.Default()), configure: opts.Configure}
 	b.server, err = parseServer(cfg)
-	b.problems = errors.Join(err, checkSettings(cfg), checkNames(cfg))
+	b.problems = errors.Join(err, checkSettings(cfg), checkNames(cfg), checkWatched(cfg))
 	b.life, b.end = context.WithCancel(context.Background())
-	b.publisher = newPublisher(b)
+	b.publisher, b.gauge = newPublisher(b), b.newLink("gauge")
 	return b, nil
 }
 
@@ -90,7 +93,14 @@ func (b *Broker) Provision(ctx context.Context) error {
 func (b *Broker) Close(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
-	b.publisher.close(ctx, b.end)
+	// A silent server must not use up the time of the sends.
+	var closing sync.WaitGroup
+	closing.Go(func() { b.gauge.close(ctx) })
+	b.publisher.close(ctx, func() {
+		closing.Wait()
+		b.end()
+	})
+	closing.Wait()
 	return nil
 }
 

@@ -60,7 +60,7 @@ func (b *Broker) dial(ctx, life context.Context, purpose string, room *semaphore
 		c, err := b.dialHost(ctx, b.server.hosts[n], purpose, room)
 		if err == nil {
 			b.nextHost.Store(uint32(n))
-			go c.watch(life, c.NotifyBlocked(make(chan amqp.Blocking, 1)))
+			go c.watch(life, b, c.NotifyBlocked(make(chan amqp.Blocking, 1)))
 			return c, nil
 		}
 		if len(b.server.hosts) > 1 {
@@ -192,7 +192,7 @@ func replyCode(err error) int {
 }
 
 // watch follows the server's alarms until the connection ends.
-func (c *conn) watch(life context.Context, events <-chan amqp.Blocking) {
+func (c *conn) watch(life context.Context, b *Broker, events <-chan amqp.Blocking) {
 	defer context.AfterFunc(life, c.abort)()
 	set := func(a *alarm) {
 		if old := c.alarm.Swap(a); old != nil {
@@ -201,9 +201,12 @@ func (c *conn) watch(life context.Context, events <-chan amqp.Blocking) {
 	}
 	defer set(nil)
 	for e := range events {
-		if e.Active {
+		switch blocked := c.alarm.Load() != nil; {
+		case e.Active && !blocked:
+			b.log.Warn("RabbitMQ blocks publishing until it has room", "broker", b.server.name, "reason", e.Reason)
 			set(&alarm{reason: e.Reason, over: make(chan struct{})})
-		} else {
+		case !e.Active && blocked:
+			b.log.Info("RabbitMQ takes publishes again", "broker", b.server.name)
 			set(nil)
 		}
 	}

@@ -92,13 +92,10 @@ func (l *lane) String() string {
 	return fmt.Sprintf("the exchange %q", l.exchange)
 }
 
-func (l *lane) send(ctx context.Context, c *conn, parcels []parcel, results []adapters.Outgoing) {
+func (l *lane) send(ctx context.Context, parcels []parcel, results []adapters.Outgoing) {
 	err := l.group.Do(ctx, parcels)
 	if err != nil {
-		err = fmt.Errorf("no confirm came for a message to %v: %w", l, err)
-		if a := c.alarm.Load(); a != nil {
-			err = l.publisher.explainAlarm(a, err)
-		}
+		err = l.publisher.explainAlarm(fmt.Errorf("no confirm came for a message to %v: %w", l, err))
 	}
 	for i := range parcels {
 		results[parcels[i].index].Err = cmp.Or(err, parcels[i].err)

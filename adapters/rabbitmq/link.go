@@ -61,6 +61,13 @@ func (l *link) get(ctx context.Context) (*conn, error) {
 	}
 }
 
+// current returns the latest connection, or nil, and makes none.
+func (l *link) current() *conn {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.conn
+}
+
 func (l *link) connect() {
 	l.pace.wait(l.life)
 	c, err := l.broker.dial(l.life, l.life, l.purpose, nil)

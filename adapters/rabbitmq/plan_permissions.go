@@ -23,6 +23,7 @@ func permissions(cfg config.Config) adapters.Permissions {
 		operator.write = append(operator.write, defaultExchange)
 		operator.read = append(operator.read, deadLetterQueue(s).name)
 	}
+	operator.countGroups(cfg)
 	return adapters.Permissions{
 		Service: serviceRights(cfg, false).list(), Publishing: serviceRights(cfg, true).list(),
 		Operator: operator.list(), Platform: platform.list(),
@@ -43,7 +44,29 @@ func serviceRights(cfg config.Config, publishesAll bool) rights {
 	if cfg.Topology == config.TopologyCreate {
 		r.declare(wholeTopology(cfg))
 	}
+	r.countGroups(cfg)
+	for topic := range cfg.Topics {
+		for _, name := range watchedQueues(cfg, topic) {
+			r.count(name)
+		}
+	}
 	return r
+}
+
+func (r *rights) countGroups(cfg config.Config) {
+	for _, s := range cfg.Subscriptions {
+		for _, q := range groupTopology(cfg, s).queues {
+			r.count(q.name)
+		}
+	}
+}
+
+// count allows a passive declare, for which newer servers want any one right. Write
+// is the least: on a queue it only allows binding, where read would allow a purge.
+func (r *rights) count(queue string) {
+	if !slices.Contains(r.read, queue) && !slices.Contains(r.configure, queue) {
+		r.write = append(r.write, queue)
+	}
 }
 
 func (r *rights) declare(t topology) {

@@ -59,7 +59,8 @@ func newPublisher(b *Broker) *publisher {
 	return p
 }
 
-// Send implements [adapters.Broker]. While the server blocks publishers, it waits.
+// Send implements [adapters.Broker]. While the server blocks publishers, it waits,
+// and fails with [adapters.ErrBlocked] if ctx ends first.
 func (b *Broker) Send(ctx context.Context, batch []adapters.Outgoing) {
 	p := b.publisher
 	var c *conn
@@ -95,9 +96,9 @@ func (b *Broker) Send(ctx context.Context, batch []adapters.Outgoing) {
 	var lanes sync.WaitGroup
 	for l, parcels := range byLane {
 		if len(byLane) == 1 {
-			l.send(ctx, c, parcels, batch)
+			l.send(ctx, parcels, batch)
 		} else {
-			lanes.Go(func() { l.send(ctx, c, parcels, batch) })
+			lanes.Go(func() { l.send(ctx, parcels, batch) })
 		}
 	}
 	lanes.Wait()
@@ -128,14 +129,10 @@ func (p *publisher) connection(ctx context.Context) (*conn, error) {
 		select {
 		case <-a.over:
 		case <-ctx.Done():
-			return nil, p.explainAlarm(a, ctx.Err())
+			return nil, p.blocked(a, ctx.Err())
 		}
 	}
-	return nil, ctx.Err()
-}
-
-func (p *publisher) explainAlarm(a *alarm, err error) error {
-	return fmt.Errorf("RabbitMQ at %s blocks publishing (%s): %w", p.broker.server.name, a.reason, err)
+	return nil, p.explainAlarm(ctx.Err())
 }
 
 func (p *publisher) laneFor(out *adapters.Outgoing) (*lane, error) {

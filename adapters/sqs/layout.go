@@ -76,6 +76,7 @@ type layout struct {
 	address address
 	groups  map[string]*group
 	needed  []*place // the topics that Provision looks for
+	bounded []*place // the queues that a max_backlog names
 
 	mu     sync.Mutex
 	topics map[string]*place // nil for one that cannot be published to
@@ -95,7 +96,11 @@ func newLayout(cfg config.Config, a address) (*layout, error) {
 	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
 		problems = append(problems, l.addGroup(name))
 	}
-	return l, errors.Join(problems...)
+	err := errors.Join(problems...)
+	if err == nil {
+		l.bounded, err = l.watched()
+	}
+	return l, err
 }
 
 // fedElsewhere reports whether the topic is read, but only from queues that
@@ -192,7 +197,7 @@ func (l *layout) addInput(g *group, topic string) (*place, error) {
 		return nil, nil
 	case from.sns:
 		p, err := l.add(&place{
-			name: mapName(g.Group, false) + "_" + from.name, purpose: purpose,
+			name: fanoutQueue(g.Group, from.name), purpose: purpose,
 			key: g.key("group"), group: g.Group, retention: maxRetention, topic: from,
 		}, t.Ordered)
 		if err == nil && !slices.Contains(from.queues, p) {
@@ -207,6 +212,9 @@ func (l *layout) addInput(g *group, topic string) (*place, error) {
 	}
 }
 
+// fanoutQueue names the queue that an SNS topic feeds for a group.
+func fanoutQueue(group, topic string) string { return mapName(group, false) + "_" + topic }
+
 func secondGroup(p *place, owner string) string {
 	return fmt.Sprintf("%s belongs to the group %q, and a second group would take messages from it: "+
 		"with fanout=sns in the broker's URL, each group gets its own queue", p, owner)
@@ -216,7 +224,7 @@ func (g *group) key(setting string) string { return "subscriptions." + g.name + 
 
 // add checks a place's name, and returns the one place that has it.
 func (l *layout) add(p *place, ordered bool) (*place, error) {
-	limit := 80
+	limit := maxQueueName
 	if p.sns {
 		limit = 256
 	}

@@ -50,8 +50,9 @@ func (b *Broker) permissions() adapters.Permissions {
 	platform.provision(config.TopologyVerify)
 	platform.provision(config.TopologyCreate)
 	for _, g := range b.layout.groups {
-		operator.findQueue(g.dead)
-		operator.findQueue(g.replay)
+		for _, p := range g.queues() {
+			operator.findQueue(p)
+		}
 		operator.allow(g.dead, consumeActions...)
 		operator.allow(g.dead, sendAction)
 		operator.allow(g.replay, sendAction)
@@ -75,6 +76,9 @@ func (b *Broker) serviceActions(publishesAll bool) []adapters.Permission {
 		default:
 			s.allow(p, sendAction)
 		}
+	}
+	for _, p := range b.layout.bounded {
+		s.findQueue(p)
 	}
 	for _, g := range b.layout.groups {
 		for _, in := range g.inputs {

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 )
@@ -63,11 +62,10 @@ func (b *Broker) describeNewQueue(ctx context.Context, p *place) (*location, err
 func (b *Broker) describeQueue(ctx context.Context, p *place) (*location, error) {
 	url := p.given
 	if url == "" {
-		out, err := call(ctx, b.timing.call, b.api.sqs.GetQueueUrl, &sqs.GetQueueUrlInput{QueueName: &p.name})
-		if err != nil {
+		var err error
+		if url, err = b.askURL(ctx, p.name); err != nil {
 			return nil, err
 		}
-		url = aws.ToString(out.QueueUrl)
 	}
 	settings, err := b.queueSettings(ctx, url)
 	if err != nil {

@@ -24,6 +24,7 @@ import (
 const (
 	maxBatch      = 10
 	maxAttributes = 10
+	maxQueueName  = 80
 	maxMessage    = 1 << 20
 	maxDelay      = 15 * time.Minute
 	maxVisibility = 12 * time.Hour
@@ -41,8 +42,8 @@ type Options struct {
 	Configure func(*aws.Config)
 }
 
-// A Broker is an [adapters.Broker], [adapters.Provisioner] and
-// [adapters.Resolver] for one AWS region.
+// A Broker is an [adapters.Broker], [adapters.Provisioner], [adapters.Resolver],
+// [adapters.Gauge] and [adapters.Pinger] for one AWS region.
 type Broker struct {
 	cfg     config.Config
 	address address
@@ -58,6 +59,8 @@ type Broker struct {
 
 	lookups singleflight.Group
 	logged  sync.Map // what has been reported as unchecked
+	urls    sync.Map // of the queues that were only counted, by name
+	owners  sync.Map // the groups of the queues that were found by listing, by URL
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -70,6 +73,8 @@ var (
 	_ adapters.Provisioner = (*Broker)(nil)
 	_ adapters.Browser     = (*Broker)(nil)
 	_ adapters.Resolver    = (*Broker)(nil)
+	_ adapters.Gauge       = (*Broker)(nil)
+	_ adapters.Pinger      = (*Broker)(nil)
 )
 
 // timing holds the waits that tests need to change.

@@ -1,0 +1,248 @@
+package sqs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/sns"
+	"github.com/aws/aws-sdk-go-v2/service/sqs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+// pingQueue is asked for by a config that has no queue. It need not exist.
+const pingQueue = "ferry-ping"
+
+var errUncounted = errors.New("the server does not say how many messages it has")
+
+// A tally is one look at a queue.
+type tally struct {
+	messages  int64         // visible, hidden and delayed
+	retention time.Duration // 0 if the server does not say
+}
+
+// Backlog implements [adapters.Gauge], with one request for each queue. SQS's counts
+// are approximate.
+func (b *Broker) Backlog(ctx context.Context, subscription string) (adapters.Backlog, error) {
+	g, err := b.layout.group(subscription)
+	if err == nil {
+		err = b.connect()
+	}
+	var inputs []*place
+	if err == nil {
+		inputs, err = b.inputsOf(ctx, g)
+	}
+	var tallies []*tally
+	if err == nil {
+		tallies, err = b.measureAll(ctx, append(inputs, g.replay))
+	}
+	if err != nil {
+		return adapters.Backlog{}, b.named(err)
+	}
+	found := total(tallies[:len(inputs)])
+	if retries := tallies[len(inputs)]; retries != nil {
+		found.Retries = &retries.messages
+	}
+	return found, nil
+}
+
+// total gives no figure that would leave out a queue.
+func total(tallies []*tally) (found adapters.Backlog) {
+	if len(tallies) == 0 || slices.Contains(tallies, nil) {
+		return found
+	}
+	messages, retention := int64(0), tallies[0].retention
+	for _, r := range tallies {
+		messages, retention = messages+r.messages, min(retention, r.retention)
+	}
+	if found.Messages = &messages; retention > 0 {
+		found.Retention = &retention
+	}
+	return found
+}
+
+// CountDeadLetters implements [adapters.Gauge]. It counts those that a listing hides.
+func (b *Broker) CountDeadLetters(ctx context.Context, subscription string) (int64, error) {
+	g, err := b.layout.group(subscription)
+	if err != nil {
+		return 0, b.named(err)
+	}
+	r, err := b.measure(ctx, g.dead)
+	return r.messages, b.named(err)
+}
+
+// TopicBacklog implements [adapters.Gauge].
+func (b *Broker) TopicBacklog(ctx context.Context, topic, group string) (int64, error) {
+	p, err := b.layout.watchedQueue(topic, group)
+	if err != nil {
+		return 0, b.named(err)
+	}
+	r, err := b.measure(ctx, p)
+	return r.messages, b.named(err)
+}
+
+// measureAll leaves nil for a queue that is there but cannot be counted.
+func (b *Broker) measureAll(ctx context.Context, queues []*place) ([]*tally, error) {
+	tallies := make([]*tally, len(queues))
+	running, ctx := errgroup.WithContext(ctx)
+	running.SetLimit(8)
+	for i, p := range queues {
+		running.Go(func() error {
+			r, err := b.measure(ctx, p)
+			if err == nil {
+				tallies[i] = &r
+			} else if !isDenied(err) && !errors.Is(err, errUncounted) {
+				return err
+			}
+			return nil
+		})
+	}
+	return tallies, running.Wait()
+}
+
+func (b *Broker) measure(ctx context.Context, p *place) (r tally, err error) {
+	if err := b.connect(); err != nil {
+		return r, err
+	}
+	var settings map[string]string
+	url, err := b.queueURL(ctx, p)
+	if err == nil {
+		settings, err = b.queueSettings(ctx, url)
+	}
+	if isMissing(err) {
+		b.urls.Delete(p.name)
+		return r, fmt.Errorf("%s, for %s, does not exist: check the region and the names, or start the group's service once", p, p.purpose)
+	} else if err != nil {
+		return r, fmt.Errorf("%s: %w", p, err)
+	}
+	for _, state := range []string{"", "NotVisible", "Delayed"} {
+		n, err := strconv.ParseInt(settings["ApproximateNumberOfMessages"+state], 10, 64)
+		if err != nil {
+			return tally{}, fmt.Errorf("%s: %w", p, errUncounted)
+		}
+		r.messages += n
+	}
+	r.retention = time.Duration(number(settings[retentionSetting], 0)) * time.Second
+	return r, nil
+}
+
+// queueURL asks once at most. Unlike locate, it makes and changes nothing.
+func (b *Broker) queueURL(ctx context.Context, p *place) (string, error) {
+	if p.given != "" {
+		return p.given, nil
+	} else if at := p.found.Load(); at != nil {
+		return at.address, nil
+	} else if url, ok := b.urls.Load(p.name); ok {
+		return url.(string), nil
+	}
+	url, err := b.askURL(ctx, p.name)
+	// Given only names, nothing says whether a topic is ordered.
+	if isMissing(err) && b.cfg.IsForGroup() && b.layout.isInput(p) && !p.fifo() {
+		if fifo, fifoErr := b.askURL(ctx, p.name+fifoSuffix); fifoErr == nil {
+			url, err = fifo, nil
+		}
+	}
+	if err == nil {
+		b.urls.Store(p.name, url)
+	}
+	return url, err
+}
+
+func (b *Broker) askURL(ctx context.Context, name string) (string, error) {
+	out, err := call(ctx, b.timing.call, b.api.sqs.GetQueueUrl, &sqs.GetQueueUrlInput{QueueName: &name})
+	if err != nil {
+		return "", err
+	}
+	return aws.ToString(out.QueueUrl), nil
+}
+
+func (l *layout) isInput(p *place) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.groups)), func(g *group) bool {
+		return slices.ContainsFunc(g.inputs, func(in input) bool { return in.place == p })
+	})
+}
+
+// inputsOf returns the queues from which g reads its topics, or none if they cannot be told.
+func (b *Broker) inputsOf(ctx context.Context, g *group) (queues []*place, err error) {
+	for _, in := range g.inputs {
+		queues = append(queues, in.place)
+	}
+	// Without fan-out a queue is named after its topic alone.
+	if len(g.Topics) == 0 && b.address.fanout {
+		if queues, err = b.discoverInputs(ctx, g); isDenied(err) {
+			return nil, nil
+		}
+	}
+	return queues, err
+}
+
+// discoverInputs goes by names and then by tags, since the queues of the group a_b
+// begin as those of the group a do.
+func (b *Broker) discoverInputs(ctx context.Context, g *group) (queues []*place, err error) {
+	listed, err := call(ctx, b.timing.call, b.api.sqs.ListQueues, &sqs.ListQueuesInput{QueueNamePrefix: new(fanoutQueue(g.Group, ""))})
+	if err != nil {
+		return nil, err
+	}
+	for _, url := range listed.QueueUrls {
+		owner, known := b.owners.Load(url)
+		if !known {
+			if owner, err = b.owner(ctx, &location{address: url}); err != nil || owner == "" {
+				return nil, err
+			}
+			b.owners.Store(url, owner)
+		}
+		if owner == g.Group {
+			queues = append(queues, &place{name: path.Base(url), given: url, purpose: fmt.Sprintf("a topic of group %q", g.Group)})
+		}
+	}
+	return queues, nil
+}
+
+// Ping implements [adapters.Pinger] with one request. That a queue or topic is
+// missing is an answer too: it is for a send to make it or to fail.
+func (b *Broker) Ping(ctx context.Context) error {
+	err := b.connect()
+	if err != nil {
+		return b.named(err)
+	}
+	switch p, at := b.layout.pingTarget(); {
+	case p == nil:
+		if _, err = b.askURL(ctx, pingQueue); isDenied(err) {
+			return nil // AWS has accepted the credentials, and no policy names this queue
+		}
+	case p.sns:
+		_, err = call(ctx, b.timing.call, b.api.sns.GetTopicAttributes, &sns.GetTopicAttributesInput{TopicArn: &at})
+	case at != "":
+		_, err = b.queueSettings(ctx, at)
+	default:
+		_, err = b.askURL(ctx, p.name)
+	}
+	if isMissing(err) {
+		return nil
+	}
+	return b.named(err)
+}
+
+// pingTarget picks what a service and an operator may both ask about, with its URL
+// or ARN if the request needs that.
+func (l *layout) pingTarget() (p *place, address string) {
+	if groups := l.sortedGroups(); len(groups) > 0 {
+		return groups[0].replay, ""
+	}
+	for _, p := range l.needed {
+		if !p.sns || p.given != "" {
+			return p, p.given
+		} else if at := p.found.Load(); at != nil {
+			return p, at.address
+		}
+	}
+	return nil, ""
+}
