@@ -30,7 +30,7 @@ func (s *subscription) workBatch(jobs []*job) {
 		halved := slices.ContainsFunc(jobs, func(j *job) bool { return j.cohort != nil })
 		s.endCalls(jobs, halved)
 		if !halved {
-			s.workers--
+			s.freeSlot()
 			s.dispatch()
 		}
 	}()
@@ -78,11 +78,11 @@ func (s *subscription) beginBatch(jobs []*job, c call) (run []*job) {
 	defer s.mu.Unlock()
 	var rest []*job
 	for _, j := range jobs {
-		if j.ending == pending && (s.withdrawn(j) || j.forfeit()) {
+		if j.ending == pending && !s.mayCall(j) {
 			j.ending = interrupted
 		}
 		if j.ending == pending {
-			j.call, run = c, append(run, j)
+			j.call, j.called, run = c, true, append(run, j)
 		} else {
 			rest = append(rest, j)
 		}
@@ -163,9 +163,7 @@ func (s *subscription) judgeBatch(jobs []*job, msgs []*message.Message, f *failu
 	if len(unclear) == 0 || errors.Is(jobs[0].call.ctx.Err(), context.Canceled) {
 		return
 	}
-	if s.logLimit.Allow() {
-		s.log.Warn("a batch failed; running it again in halves", "messages", len(unclear), "error", s.scrub(f.text))
-	}
+	s.log.Warn("a batch failed; running it again in halves", "messages", len(unclear), "error", s.scrub(f.text))
 	for half := range slices.Chunk(unclear, (len(unclear)+1)/2) {
 		c := new(cohort)
 		for _, j := range half {
@@ -207,6 +205,7 @@ func (s *subscription) endCalls(jobs []*job, freeSlot bool) {
 	for _, j := range jobs {
 		j.endCall()
 	}
+	s.learn(jobs...)
 	s.tasks.Go(func() {
 		var wg sync.WaitGroup
 		for _, j := range jobs {
@@ -228,7 +227,7 @@ func (s *subscription) endCalls(jobs []*job, freeSlot bool) {
 			}
 		}
 		if freeSlot {
-			s.workers--
+			s.freeSlot()
 		}
 		s.dispatch()
 	})

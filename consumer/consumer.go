@@ -137,6 +137,7 @@ func (c *Consumer) begin(stop context.CancelFunc) (*run, error) {
 	for name, h := range c.handlers {
 		c.current.subscriptions = append(c.current.subscriptions, newSubscription(c, name, h))
 	}
+	joinPools(c.cfg, c.current.subscriptions)
 	return c.current, nil
 }
 

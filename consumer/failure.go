@@ -55,10 +55,8 @@ func (s *subscription) charge(j *job, f *failure, reason wire.Reason) {
 	delay = s.limitDelay(state.Attempts, delay)
 	state.Due = time.Now().Add(delay + jitter(delay))
 	s.handler.counts.retried.Add(1)
-	if s.logLimit.Allow() {
-		s.log.Warn("an attempt failed; retrying",
-			"message_id", j.msg.ID, "attempt", state.Attempts, "delay", delay, "error", state.Last().Error)
-	}
+	s.log.Warn("an attempt failed; retrying",
+		"message_id", j.msg.ID, "attempt", state.Attempts, "delay", delay, "error", state.Last().Error)
 }
 
 // jitter spreads retries that failed together. It only adds, and so little

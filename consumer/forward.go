@@ -30,10 +30,10 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 	}
 	err := s.send(out, j.state)
 	switch {
-	case err != nil && s.logLimit.Allow():
+	case err != nil:
 		s.log.Error("a copy could not be stored; its message stays with the broker",
 			"message_id", j.msg.ID, "dead_letter", dead, "error", err)
-	case err == nil && dead && s.logLimit.Allow():
+	case dead:
 		s.log.Error("dead-lettered a message", "message_id", j.msg.ID, "letter_id", j.state.ID,
 			"reason", j.state.Reason, "attempts", j.state.Attempts, "error", j.state.Last().Error)
 	}
@@ -81,7 +81,7 @@ func (s *subscription) send(out adapters.Outgoing, state *wire.State) error {
 	out.State, out.Bare = nil, true
 	if err = try(); err == nil {
 		// Never rate-limited: this line is the only record of why.
-		s.log.Error("a dead letter had no room for its context",
+		s.consumer.opts.Logger.Error("a dead letter had no room for its context", "subscription", s.name,
 			"message_id", out.Message.ID, "context", string(state.Encode(wire.MaxState)))
 	}
 	return err

@@ -32,7 +32,7 @@ func (s *subscription) intake(ctx context.Context) error {
 	sweep := s.requestSweep
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		full, room := s.due.full(), s.due.room()
+		full, room := s.due.full() || s.flow.halted, s.due.room()
 		s.mu.Unlock()
 		if full {
 			select {
@@ -130,6 +130,10 @@ func (s *subscription) admit(jobs []*job) {
 			j.active = true
 			s.tasks.Go(func() { s.forward(j, s.firstStep) })
 		}
+	}
+	if s.flow.allowance > 0 {
+		s.flow.allowance -= len(jobs)
+		s.steer()
 	}
 	s.dispatch()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/breaker"
 	"github.com/ferry/ferry/internal/claims"
 	"github.com/ferry/ferry/internal/intx"
 	"github.com/ferry/ferry/internal/lanes"
@@ -32,10 +33,12 @@ type job struct {
 	oversize bool        // no retry copy fits the broker
 	stalls   int         // waits in a row for the store or the broker
 	claim    *claims.Claim
-	share    int64       // of the gate
-	tx       intx.Report // of this turn's call
-	ending   ending      // of this turn, in a batch
-	cohort   *cohort     // set while a failed batch is narrowed down
+	share    int64        // of the gate
+	tx       intx.Report  // of this turn's call
+	ending   ending       // of this turn
+	called   bool         // this turn reached the handler
+	pass     breaker.Pass // for this turn
+	cohort   *cohort      // set while a failed batch is narrowed down
 
 	// These are guarded by subscription.mu.
 	entry    lanes.Entry[*job]

@@ -19,6 +19,7 @@ type handler struct {
 	key    func(*message.Message) string
 	counts counts
 
+	paused        atomic.Bool
 	transactional atomic.Bool // it has used the store's database
 	warnUnkeyed   sync.Once
 }

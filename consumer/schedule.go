@@ -32,16 +32,23 @@ func (s *subscription) enqueue(j *job) {
 	}
 }
 
-// take returns the next job that may start, as active, or nil.
-func (s *subscription) take() *job {
-	for e := s.lanes.Take(); e != nil; e = s.lanes.Take() {
-		if j := e.Value; !s.withdrawn(j) {
-			j.active = true
-			return j
+// front returns the job that is next to start, or nil.
+func (s *subscription) front() *job {
+	for e := s.lanes.Peek(); e != nil; e = s.lanes.Peek() {
+		if !s.withdrawn(e.Value) {
+			return e.Value
 		}
 		s.giveBack(e.Value)
 	}
 	return nil
+}
+
+// take returns the next job that may start, as active and with a slot, or nil.
+func (s *subscription) take() *job {
+	if s.takeSlot(s.front() != nil) == 0 {
+		return nil
+	}
+	return s.beginTurn()
 }
 
 // dispatch starts a worker for each job that may start, while slots are free.
@@ -50,14 +57,28 @@ func (s *subscription) dispatch() {
 		s.dispatchBatches()
 		return
 	}
-	for s.workers < s.cfg.Concurrency {
+	for {
 		j := s.take()
 		if j == nil {
 			return
 		}
-		s.workers++
 		s.tasks.Go(func() { s.work(j) })
 	}
+}
+
+// dispatchIn replaces the alarm. Each dispatch sets it for what then stands in its way.
+func (s *subscription) dispatchIn(d time.Duration) {
+	if s.alarm == nil {
+		s.alarm = time.AfterFunc(d, s.lockAndDispatch)
+	} else {
+		s.alarm.Reset(d)
+	}
+}
+
+func (s *subscription) lockAndDispatch() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dispatch()
 }
 
 // park sets j aside for d with no slot or goroutine, and then calls resume with
@@ -108,6 +129,8 @@ func (s *subscription) sweepLoop(quit <-chan struct{}) {
 		select {
 		case <-s.needsSweep:
 			s.sweep()
+		case <-s.hasSlot:
+			s.lockAndDispatch()
 		case <-quit:
 			return
 		}

@@ -77,7 +77,7 @@ func (s *subscription) tell(ctx context.Context, lot settlement) {
 	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 	defer cancel()
 	if len(lot.acks) > 0 {
-		if err := s.source.Ack(ctx, lot.acks); err != nil && s.logLimit.Allow() {
+		if err := s.source.Ack(ctx, lot.acks); err != nil {
 			s.log.Warn("an ack failed; the messages may come again", "messages", len(lot.acks), "error", err)
 		}
 	}
@@ -85,7 +85,7 @@ func (s *subscription) tell(ctx context.Context, lot settlement) {
 		if s.admitting.Err() != nil {
 			s.source.Pause(true) // or it would fetch again what is given back
 		}
-		if err := s.source.Release(ctx, lot.releases); err != nil && s.logLimit.Allow() {
+		if err := s.source.Release(ctx, lot.releases); err != nil {
 			s.log.Warn("giving messages back failed; they will come again late", "messages", len(lot.releases), "error", err)
 		}
 	}

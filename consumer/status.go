@@ -5,15 +5,19 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/breaker"
 )
 
 // A Status is one subscription in this process, at one moment.
 type Status struct {
 	Subscription string
 
-	Running bool // it has joined its group, and Run has not returned
-	Paused  bool // by [Consumer.Pause]
-	Breaker BreakerState
+	Running  bool // it has joined its group, and Run has not returned
+	Draining bool // it is shutting down
+	Paused   bool // by [Consumer.Pause]
+	Breaker  BreakerState
 
 	InFlight int // messages in handler calls
 	Stuck    int // calls that are ignoring their timeout, which only a restart ends
@@ -37,6 +41,8 @@ const (
 	BreakerRecovering BreakerState = "recovering" // more and more
 )
 
+var breakerStates = [...]BreakerState{breaker.Closed: BreakerClosed, breaker.Open: BreakerOpen, breaker.Recovering: BreakerRecovering}
+
 // Status describes each subscription that has a handler, in order of name. It
 // does no I/O.
 func (c *Consumer) Status() []Status {
@@ -44,7 +50,10 @@ func (c *Consumer) Status() []Status {
 	defer c.mu.Unlock()
 	var all []Status
 	for _, name := range slices.Sorted(maps.Keys(c.handlers)) {
-		status := Status{Subscription: name, Breaker: BreakerNone}
+		status := Status{Subscription: name, Paused: c.handlers[name].paused.Load(), Breaker: BreakerNone}
+		if c.cfg.Subscriptions[name].Breaker != (config.Breaker{}) {
+			status.Breaker = BreakerClosed
+		}
 		if s := c.current.find(name); s != nil {
 			s.describe(&status)
 		}
@@ -69,7 +78,10 @@ func (s *subscription) describe(status *Status) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status.Running, status.Buffered = s.source != nil, len(s.jobs)
-	status.Stuck = s.stuckCalls()
+	status.Draining, status.Stuck = status.Running && s.admitting.Err() != nil, s.stuckCalls()
+	if b := s.flow.breaker; b != nil {
+		status.Breaker = breakerStates[b.State(time.Now())]
+	}
 	for _, j := range s.jobs {
 		status.BufferedBytes += j.size
 		if j.call.ctx != nil {

@@ -8,12 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/claims"
 	"github.com/ferry/ferry/internal/lanes"
+	"github.com/ferry/ferry/internal/quiet"
 	"github.com/ferry/ferry/internal/route"
 )
 
@@ -27,14 +26,14 @@ const (
 // A subscription is the engine of one group, for one run. A delivery becomes a
 // job in intake.go, waits for its key and a slot in schedule.go, takes its turn
 // in turn.go, is followed up in conclude.go and leaves through settle.go.
-// Batches form in gather.go, and take their turns in batch.go.
+// Batches form in gather.go, and take their turns in batch.go. The breaker, the
+// rate limit and the pool have their say in flow.go.
 type subscription struct {
 	consumer *Consumer
 	name     string
 	cfg      config.Subscription
 	handler  *handler
-	log      *slog.Logger
-	logLimit *rate.Limiter
+	log      *slog.Logger   // drops repeats
 	keeper   *claims.Keeper // nil without a store, and so is gate
 	gate     *gate
 
@@ -45,15 +44,16 @@ type subscription struct {
 	admitting context.Context // while work may start
 	settling  context.Context // while outcomes may be stored
 
-	tasks                           sync.WaitGroup // workers, and follow-ups that they start
-	hasRoom, hasSettled, needsSweep signal
+	tasks                                    sync.WaitGroup // workers, and follow-ups that they start
+	hasRoom, hasSlot, hasSettled, needsSweep signal
 
 	mu         sync.Mutex
 	source     adapters.Source
 	jobs       []*job
 	lanes      *lanes.Set[*job]
 	workers    int
-	gathering  *time.Timer // ends the wait for a batch to fill
+	flow       flow
+	alarm      *time.Timer // dispatches again
 	due        budget      // what may run now, and what is being settled
 	notDue     budget
 	settled    settlement
@@ -78,9 +78,9 @@ func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	return &subscription{
 		consumer: c, name: name, cfg: cfg, handler: h,
 		limitDelay: c.cfg.DelayLimiter(name), firstStep: route.Steps(cfg)[0],
-		log:      c.opts.Logger.With("subscription", name),
-		logLimit: rate.NewLimiter(5, 50),
-		hasRoom:  make(signal, 1), hasSettled: make(signal, 1), needsSweep: make(signal, 1),
+		log:     quiet.Logger(c.opts.Logger).With("subscription", name),
+		flow:    newFlow(cfg),
+		hasRoom: make(signal, 1), hasSlot: make(signal, 1), hasSettled: make(signal, 1), needsSweep: make(signal, 1),
 		lanes:  lanes.New[*job](),
 		due:    budget{limit: buffer},
 		notDue: budget{limit: load{(buffer.messages + 1) / 2, (buffer.bytes + 1) / 2}},
@@ -99,6 +99,7 @@ func (s *subscription) run(ctx context.Context, stop context.CancelFunc) error {
 	defer stopSettling()
 	s.mu.Lock()
 	s.source, s.admitting, s.settling = source, ctx, settling
+	s.steer()
 	s.mu.Unlock()
 
 	acking, stopAcking := context.WithCancel(detached)
@@ -139,7 +140,9 @@ func unlessEnded(ctx context.Context, err error) error {
 
 // drain gives back what has not started, and waits in stages for the rest.
 func (s *subscription) drain(stopSettling context.CancelFunc) error {
-	s.source.Pause(true)
+	s.mu.Lock()
+	s.steer()
+	s.mu.Unlock()
 	s.sweep() // from here on, only a task can start another
 	idle := make(chan struct{})
 	go func() {

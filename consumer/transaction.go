@@ -15,7 +15,7 @@ func (s *subscription) byTransaction(j *job, f *failure) (ending, bool) {
 	}
 	switch {
 	case j.tx.Committed:
-		if f != nil && s.logLimit.Allow() {
+		if f != nil {
 			s.log.Error("a handler failed after its transaction had committed; its message is done, and is not retried", "message_id", j.msg.ID, "error", s.scrub(f.text))
 		}
 		return succeeded, true
@@ -24,7 +24,7 @@ func (s *subscription) byTransaction(j *job, f *failure) (ending, bool) {
 	case errors.Is(j.tx.Refused, intx.ErrClaimLost):
 		return interrupted, true
 	case j.tx.Unbegun != nil:
-		if s.admitting.Err() == nil && s.logLimit.Allow() {
+		if s.admitting.Err() == nil {
 			s.log.Warn("a transaction could not begin; its message waits, and spends no attempt", "message_id", j.msg.ID, "error", s.scrub(j.tx.Unbegun.Error()))
 		}
 		return blocked, true

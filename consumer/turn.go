@@ -56,14 +56,19 @@ func (s *subscription) endTurn(j *job, e ending) *job {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j.endCall()
+	if s.flow.limited {
+		j.ending = e
+		s.learn(j)
+	}
 	if quick {
 		s.finish(j, e)
 	} else {
 		s.tasks.Go(func() { s.conclude(j, e) })
 	}
+	s.freeSlot()
 	next := s.take()
-	if next == nil {
-		s.workers--
+	if next != nil && s.flow.limited {
+		s.dispatch()
 	}
 	return next
 }
@@ -84,6 +89,7 @@ func (s *subscription) turn(j *job) ending {
 		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), nil)
 	}
 	m := j.forHandler()
+	j.called = true
 	f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) })
 	j.tx = tx.End()
 	f = s.orRefusal(j, f)
@@ -110,7 +116,16 @@ func (s *subscription) prepare(j *job) (ending, bool) {
 			return e, false
 		}
 	}
-	return deferred, j.ripe()
+	if !j.ripe() {
+		return deferred, false
+	}
+	// After the claim, so that a stale duplicate of what is done leaves no letter.
+	if limit := s.cfg.MaxAge; limit > 0 && !j.replayed() && time.Since(j.born) > limit {
+		age := time.Since(j.born).Round(time.Millisecond)
+		s.condemn(j, wire.Expired, &failure{text: fmt.Sprintf("shed at an age of %s, since max_age is %s", age, limit)})
+		return failed, false
+	}
+	return pending, true
 }
 
 // beginCall readies j for the user's code, and reports whether that may start.
@@ -119,7 +134,12 @@ func (s *subscription) beginCall(j *job) (context.Context, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j.call = call{ctx, cancel}
-	return ctx, !s.withdrawn(j) && !j.forfeit()
+	return ctx, s.mayCall(j)
+}
+
+// mayCall is the last check before the user's code. s.mu is held.
+func (s *subscription) mayCall(j *job) bool {
+	return !s.withdrawn(j) && !j.forfeit() && !s.handler.paused.Load()
 }
 
 // identify finds j's idempotency key, and reports whether j may go on.
