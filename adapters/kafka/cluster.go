@@ -232,6 +232,10 @@ func readTopic(t *sarama.TopicMetadata, addrs map[int32]string) topicLayout {
 // offsets looks up sarama.OffsetOldest or OffsetNewest, as a reader of
 // committed records sees it. Beside an error it returns those that it found.
 func (c *cluster) offsets(ctx context.Context, l layout, partitions []partition, which int64) (map[partition]int64, error) {
+	return c.offsetsAt(ctx, l, partitions, which, sarama.ReadCommitted)
+}
+
+func (c *cluster) offsetsAt(ctx context.Context, l layout, partitions []partition, which int64, level sarama.IsolationLevel) (map[partition]int64, error) {
 	var failure error
 	byLeader := map[string][]partition{}
 	for _, p := range partitions {
@@ -244,7 +248,7 @@ func (c *cluster) offsets(ctx context.Context, l layout, partitions []partition,
 	found := map[partition]int64{}
 	for addr, partitions := range byLeader {
 		req := sarama.NewOffsetRequest(c.conf.Version)
-		req.IsolationLevel = sarama.ReadCommitted
+		req.IsolationLevel = level
 		for _, p := range partitions {
 			req.AddBlock(p.topic, p.index, which, 1)
 		}

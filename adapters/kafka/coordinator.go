@@ -134,8 +134,7 @@ func (c *coordinator) leave(ctx context.Context, as identity) error {
 	return err
 }
 
-// assigned returns the partitions that some member has, or nil during a rebalance.
-func (c *coordinator) assigned(ctx context.Context) (map[partition]bool, error) {
+func (c *coordinator) describe(ctx context.Context) (*sarama.GroupDescription, error) {
 	req := &sarama.DescribeGroupsRequest{Version: 4, Groups: []string{c.group}}
 	res, err := askCoordinator(ctx, c, lookupTimeout, (*sarama.Broker).DescribeGroups, req,
 		func(res *sarama.DescribeGroupsResponse) sarama.KError {
@@ -144,11 +143,20 @@ func (c *coordinator) assigned(ctx context.Context) (map[partition]bool, error) 
 			}
 			return res.Groups[0].Err
 		})
-	if err != nil || res.Groups[0].State != "Stable" {
+	if err != nil {
+		return nil, fmt.Errorf("describing group %s: %w", c.group, err)
+	}
+	return res.Groups[0], nil
+}
+
+// assigned returns the partitions that some member has, or nil during a rebalance.
+func (c *coordinator) assigned(ctx context.Context) (map[partition]bool, error) {
+	group, err := c.describe(ctx)
+	if err != nil || group.State != "Stable" {
 		return nil, err
 	}
 	all := map[partition]bool{}
-	for _, member := range res.Groups[0].Members {
+	for _, member := range group.Members {
 		assignment, err := member.GetMemberAssignment()
 		if err != nil {
 			return nil, err

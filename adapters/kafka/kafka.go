@@ -37,7 +37,7 @@ type Options struct {
 }
 
 // A Broker is a Kafka cluster. It implements [adapters.Broker],
-// [adapters.Provisioner] and [adapters.Browser].
+// [adapters.Provisioner], [adapters.Browser], [adapters.Gauge] and [adapters.Pinger].
 type Broker struct {
 	cfg      config.Config
 	log      *slog.Logger
@@ -46,6 +46,7 @@ type Broker struct {
 	cluster  *cluster // for sending and administration; each source has its own
 	topology *topology
 	producer *producer
+	gauge    *gauge
 	pins     pins
 
 	mu      sync.Mutex
@@ -79,6 +80,7 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 	}
 	b.topology = &topology{cfg: cfg, cluster: b.cluster, log: b.log}
 	b.producer = newProducer(b.cluster, b.topology)
+	b.gauge = newGauge(b)
 	return b, nil
 }
 
@@ -161,6 +163,7 @@ func (b *Broker) Close(ctx context.Context) error {
 		errs = append(errs, s.Close(ctx))
 	}
 	b.cluster.close()
+	b.gauge.cluster.close()
 	b.producer.close()
 	return errors.Join(errs...)
 }

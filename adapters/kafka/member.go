@@ -45,6 +45,7 @@ type member struct {
 	// Guarded by mu.
 	identity      identity
 	abandonJoin   context.CancelFunc // not nil during a join
+	joins         int64              // that were completed
 	stale         bool               // the member must join again
 	planned       map[string]int     // the topics' partition counts at the last join
 	unaudited     bool               // see auditAssignment

@@ -16,7 +16,11 @@ func permissions(cfg config.Config) adapters.Permissions {
 		// A rewind commits, and that takes Read on the topics too.
 		operator.Add("group", sub.Group, "Read")
 		for _, source := range sourceTopics(cfg, sub) {
-			operator.Add("topic", source.name, "Read")
+			operator.Add("topic", source.name, "Read", "DescribeConfigs")
+		}
+		operator.Add("group", retryGroup(sub), "Describe")
+		for _, d := range retryTopics(cfg, name) {
+			operator.Add("topic", d.name, "Describe")
 		}
 	}
 	return adapters.Permissions{
@@ -36,11 +40,16 @@ func serviceACLs(cfg config.Config, publishesAll bool) []adapters.Permission {
 		if publishesAll || !read {
 			acls.Add("topic", t.Name, "Write")
 		}
+		if t.MaxBacklog != nil {
+			for _, group := range t.MaxBacklog.Groups {
+				acls.Add("group", group, "Describe")
+			}
+		}
 	}
 	for name, sub := range cfg.Subscriptions {
 		acls.Add("group", sub.Group, "Read")
 		acls.Add("group", retryGroup(sub), "Read")
-		acls.Add("topic", deadLetterTopic(cfg, name).name, "Write")
+		acls.Add("topic", deadLetterTopic(cfg, name).name, "Read", "Write") // letters are counted by reading them
 		for _, d := range retryTopics(cfg, name) {
 			acls.Add("topic", d.name, "Read", "Write")
 		}

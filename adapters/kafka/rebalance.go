@@ -93,6 +93,7 @@ func (m *member) join(offer *offer) ([]*claim, error) {
 		return nil, err
 	}
 	m.stale, m.planned = false, result.planned
+	m.joins++
 	m.vouch(result.sent)
 	m.report(membership, nil)
 	if !m.source.closing {

@@ -176,19 +176,12 @@ const stopFirst = "stop every instance, and rewind again"
 
 // running returns a refusal if the group has members.
 func (c *coordinator) running(ctx context.Context) (refusal, err error) {
-	req := &sarama.DescribeGroupsRequest{Version: 4, Groups: []string{c.group}}
-	res, err := askCoordinator(ctx, c, lookupTimeout, (*sarama.Broker).DescribeGroups, req,
-		func(res *sarama.DescribeGroupsResponse) sarama.KError {
-			if len(res.Groups) != 1 {
-				return sarama.ErrUnknown
-			}
-			return res.Groups[0].Err
-		})
+	group, err := c.describe(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("describing group %s: %w", c.group, err)
+		return nil, err
 	}
 	var members []string
-	for _, m := range res.Groups[0].Members {
+	for _, m := range group.Members {
 		if m.GroupInstanceId != nil {
 			members = append(members, "static member "+*m.GroupInstanceId)
 		} else {

@@ -149,6 +149,13 @@ func (s *source) Health() error {
 	return nil
 }
 
+// Rebalances leaves out those of the retry group, which mostly mirror them.
+func (s *source) Rebalances() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.members[0].joins
+}
+
 // fail finishes the source. The mutex is held.
 func (s *source) fail(err error) {
 	if s.fatal == nil {
