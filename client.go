@@ -86,7 +86,7 @@ func (c *Client) connect(ctx context.Context, o options) (err error) {
 	if err := errors.Join(err, storeErr); err != nil {
 		return err
 	}
-	if c.producer, err = producer.New(c.cfg, c.broker); err != nil {
+	if c.producer, err = producer.NewWith(c.cfg, c.broker, producer.Options{Logger: o.Logger}); err != nil {
 		return err
 	}
 	c.consumer, err = consumer.New(c.cfg, c.broker, consumer.Options{Store: c.store, Logger: o.Logger, Middleware: o.middleware})
@@ -142,8 +142,9 @@ func (c *Client) Resume(subscription string) error { return c.consumer.Resume(su
 // Stats counts what this client has done with a subscription's messages.
 func (c *Client) Stats(subscription string) consumer.Stats { return c.consumer.Stats(subscription) }
 
-// Close drains a [Client.Run] that is still going, and then ends every
-// connection. It may be called more than once.
+// Close drains a [Client.Run] that is still going, gives asynchronous publishes
+// ten seconds to be confirmed, and then ends every connection. Its error counts
+// those that were not. It may be called more than once.
 func (c *Client) Close() error {
 	c.closeOnce.Do(func() {
 		c.probes.Close()
@@ -152,9 +153,10 @@ func (c *Client) Close() error {
 			c.consumer.Close()
 		}
 		outboxErr := c.outbox.Close()
+		flushErr := c.closeProducer()
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
-		c.closeErr = errors.Join(outboxErr, c.broker.Close(ctx))
+		c.closeErr = errors.Join(outboxErr, flushErr, c.broker.Close(ctx))
 		if c.store != nil {
 			c.closeErr = errors.Join(c.closeErr, c.store.Close())
 		}

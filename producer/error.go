@@ -18,7 +18,37 @@ var (
 
 	// ErrOutcomeUnknown means that the broker may or may not have the message.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
+
+	// ErrBufferFull refuses an asynchronous publish that found no room. It wraps
+	// [ErrRefused].
+	ErrBufferFull = fmt.Errorf("%w: the buffer is full", ErrRefused)
+
+	// ErrBacklog refuses a publish to a topic that is over its max_backlog. It wraps
+	// [ErrRefused].
+	ErrBacklog = fmt.Errorf("%w: the backlog is over its bound", ErrRefused)
+
+	// ErrKeyStopped refuses an asynchronous publish to an ordered topic, because it
+	// could overtake one that failed. It wraps [ErrRefused].
+	ErrKeyStopped = fmt.Errorf("%w: the key is stopped", ErrRefused)
+
+	// ErrBlocked comes with a failure while the broker was holding publishers back,
+	// as RabbitMQ does when it is short of memory or disk.
+	ErrBlocked = adapters.ErrBlocked
 )
+
+var errClosed = fmt.Errorf("%w: the producer is closed", ErrRefused)
+
+// about makes err, if any, the failure of a message to the topic.
+func about(topic string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrRefused):
+		return fmt.Errorf("topic %s: %w", topic, err)
+	default:
+		return fmt.Errorf("topic %s: %w: %w", topic, ErrOutcomeUnknown, err)
+	}
+}
 
 // An Error is a publish in which not every message was confirmed. [errors.Is]
 // on it reports whether any message failed in that way.

@@ -1,11 +1,13 @@
-// Package producer publishes messages, and returns only once the broker has
-// them durably.
+// Package producer publishes messages, and reports success only once the broker
+// has them durably.
 package producer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/ferry/ferry/adapters"
@@ -16,33 +18,56 @@ import (
 	"github.com/ferry/ferry/producer/internal/outgoing"
 )
 
-// defaultTimeout bounds a publish whose context has no deadline.
+// defaultTimeout bounds a send whose context has no deadline.
 const defaultTimeout = 30 * time.Second
 
+// Options are what a config cannot say.
+type Options struct {
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
 // A Producer publishes to one broker. It is safe for concurrent use, and
-// concurrent calls share round trips.
+// concurrent calls share round trips. It runs no goroutine while it is idle.
 type Producer struct {
 	broker adapters.Broker
 	topics *enforce.Topics
+	bounds bounds
+	pace   *pace
+	buffer *buffer
+
+	life context.Context // ends when Close stops waiting
+	end  context.CancelFunc
 }
 
-// New returns a producer, or every reason why the policy or the broker cannot
+// New is [NewWith] with no options.
+func New(cfg config.Config, broker adapters.Broker) (*Producer, error) {
+	return NewWith(cfg, broker, Options{})
+}
+
+// NewWith returns a producer, or every reason why the policy or the broker cannot
 // give what cfg asks for. It does no I/O but to read the policy: the caller
 // provisions the broker, and closes it.
-func New(cfg config.Config, broker adapters.Broker) (*Producer, error) {
+func NewWith(cfg config.Config, broker adapters.Broker, opts Options) (*Producer, error) {
 	cfg, err := cfg.Resolve()
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(enforce.Policy(cfg, broker, nil), broker.Check()); err != nil {
+	if err := errors.Join(enforce.Policy(cfg, broker, opts.Logger), broker.Check(), checkBounds(cfg, broker)); err != nil {
 		return nil, err
 	}
-	return &Producer{broker: broker, topics: enforce.NewTopics(cfg, broker)}, nil
+	log := cmp.Or(opts.Logger, slog.Default())
+	p := &Producer{broker: broker, topics: enforce.NewTopics(cfg, broker), pace: newPace(cfg.Producer.RateLimit)}
+	p.life, p.end = context.WithCancel(context.Background())
+	p.bounds = newBounds(p.life, cfg, broker, log)
+	p.buffer = newBuffer(p, cfg, log)
+	return p, nil
 }
 
 // Publish sends messages, and returns nil once the broker has confirmed them
 // all. Otherwise it returns an [*Error], which tells how each one fared. If ctx
-// has no deadline, it waits for up to 30 seconds.
+// has no deadline, it waits for the broker for up to 30 seconds, and for its turn
+// under producer.rate_limit for as long as that takes.
 //
 // It fills in each empty ID, and changes nothing else. So publishing the same
 // messages again after an error is safe: consumers drop the duplicates.
@@ -51,11 +76,6 @@ func New(cfg config.Config, broker adapters.Broker) (*Producer, error) {
 // headers of the message being handled, unless they are set. The correlation id
 // of a message that has none is its ID.
 func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error {
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
-		defer cancel()
-	}
 	var failures *Error
 	fail := func(i int, err error) {
 		if failures == nil {
@@ -64,32 +84,23 @@ func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error 
 		failures.Results[i] = err
 	}
 
-	now, cause := time.Now(), running.From(ctx)
+	c := newCall(ctx)
 	batch := make([]adapters.Outgoing, 0, len(msgs))
 	for i, m := range msgs {
-		err := outgoing.Validate(m)
-		if err == nil {
-			err = p.topics.Check(m.Topic)
+		if out, err := p.prepare(ctx, &c, m); err != nil {
+			fail(i, err)
+		} else {
+			batch = append(batch, adapters.Outgoing{Message: out})
 		}
-		if err != nil {
-			fail(i, fmt.Errorf("%w: %w", ErrRefused, err))
-			continue
-		}
-		batch = append(batch, adapters.Outgoing{Message: outgoing.Prepare(m, now, cause)})
 	}
-	if len(batch) > 0 {
-		p.broker.Send(ctx, batch)
-	}
+	p.sendInTurn(ctx, batch)
 
 	for i := range msgs {
 		if failures != nil && failures.Results[i] != nil {
 			continue
 		}
-		switch out := &batch[0]; {
-		case errors.Is(out.Err, ErrRefused):
-			fail(i, fmt.Errorf("topic %s: %w", out.Message.Topic, out.Err))
-		case out.Err != nil:
-			fail(i, fmt.Errorf("topic %s: %w: %w", out.Message.Topic, ErrOutcomeUnknown, out.Err))
+		if err := batch[0].Err; err != nil {
+			fail(i, err)
 		}
 		batch = batch[1:]
 	}
@@ -97,4 +108,51 @@ func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error 
 		return failures
 	}
 	return nil
+}
+
+// A call is what the messages of one Publish or PublishAsync share.
+type call struct {
+	now      time.Time
+	cause    *running.Attempt
+	backlogs verdicts
+}
+
+func newCall(ctx context.Context) call { return call{now: time.Now(), cause: running.From(ctx)} }
+
+// prepare returns m as it is to be sent, or its refusal. Every message passes
+// here, on its caller's goroutine and with its caller's context.
+func (p *Producer) prepare(ctx context.Context, c *call, m *message.Message) (message.Message, error) {
+	err := outgoing.Validate(m)
+	if err == nil {
+		err = p.topics.Check(m.Topic)
+	}
+	if err != nil {
+		return message.Message{}, fmt.Errorf("%w: %w", ErrRefused, err)
+	}
+	out := outgoing.Prepare(m, c.now, c.cause)
+	return out, about(m.Topic, p.bounds.check(ctx, m.Topic, &c.backlogs))
+}
+
+// send is the one way to the broker. It leaves in each Err what the caller is to
+// be told, and reports whether it ran out of time. For an asynchronous batch, ctx
+// is the producer's own and not a caller's.
+func (p *Producer) send(ctx context.Context, batch []adapters.Outgoing) (late bool) {
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
+		defer cancel()
+	}
+	p.broker.Send(ctx, batch)
+	for i := range batch {
+		batch[i].Err = about(batch[i].Message.Topic, batch[i].Err)
+	}
+	return ctx.Err() != nil
+}
+
+// bufferUse returns what counts against producer.buffer: the asynchronous
+// publishes that are waiting or in flight.
+func (p *Producer) bufferUse() (messages int, bytes int64) {
+	p.buffer.mu.Lock()
+	defer p.buffer.mu.Unlock()
+	return p.buffer.messages, p.buffer.bytes
 }

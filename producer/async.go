@@ -1,0 +1,129 @@
+package producer
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ferry/ferry/message"
+)
+
+// PublishAsync puts a copy of m in the buffer, and returns without waiting for the
+// broker. The message is safe only once [Result.Wait] or [Producer.Flush] says so:
+// a crash loses the buffer, and a handler's ack does not wait for it.
+//
+// An error wraps [ErrRefused], and there is then no result. A full buffer blocks
+// the call until ctx ends, or fails it at once, as producer.when_full says. Once
+// the call has returned, ctx no longer matters and m is the caller's to reuse.
+// The ID and the headers are filled in as by [Producer.Publish].
+//
+// A key's messages go to the broker in the order of the calls. On an ordered topic,
+// one that fails stops its key: those behind it, and new ones until Wait or Flush
+// has reported the failure, are refused with [ErrKeyStopped].
+func (p *Producer) PublishAsync(ctx context.Context, m *message.Message) (*Result, error) {
+	c := newCall(ctx)
+	out, err := p.prepare(ctx, &c, m)
+	if err != nil {
+		return nil, err
+	}
+	e := &entry{size: sizeOf(&out), result: &Result{done: make(chan struct{})}}
+	if most := int64(p.buffer.limit.Bytes); e.size > most {
+		return nil, about(out.Topic, fmt.Errorf("%w: it has %d bytes, and producer.buffer.bytes is %d: raise that, or use Publish", ErrTooLarge, e.size, most))
+	}
+	e.message = detach(out, e.size)
+	if err := p.buffer.add(ctx, e); err != nil {
+		return nil, about(out.Topic, err)
+	}
+	return e.result, nil
+}
+
+// Flush waits for the asynchronous publishes that were accepted before it, and for
+// no later one. It returns nil if the broker confirmed them all, leaving out those
+// whose failure an earlier Flush has reported. So goroutines that share a producer
+// learn of their own messages from [Result.Wait].
+//
+// The error counts the messages, and [errors.Is] on it reports whether any failed
+// in that way. If ctx ends first, the rest stay in the buffer for the next Flush.
+func (p *Producer) Flush(ctx context.Context) error {
+	epochs := p.buffer.seal()
+	var gaveUp error
+	if !await(ctx, epochs) {
+		gaveUp = p.buffer.blame(ctx.Err())
+	}
+	return p.buffer.report("flush", epochs, gaveUp)
+}
+
+// Close refuses further asynchronous publishes, and flushes until ctx ends. Then it
+// gives up on the rest, and refuses every publish. Its error is as that of
+// [Producer.Flush]. It leaves the broker open, and may be called more than once.
+func (p *Producer) Close(ctx context.Context) error {
+	p.buffer.close()
+	epochs := p.buffer.seal()
+	await(ctx, epochs)
+	p.end()
+	p.buffer.senders.Wait()
+	p.buffer.ping.wait()
+	for _, l := range p.bounds {
+		l.wait()
+	}
+	return p.buffer.report("close", epochs, nil)
+}
+
+// A Result is the outcome of one asynchronous publish. It need not be waited for.
+type Result struct {
+	done   chan struct{}
+	err    error
+	resume func() // of the key that the failure stopped, or nil
+}
+
+// Wait returns nil once the broker has the message durably, and otherwise an error
+// that wraps [ErrRefused] or [ErrOutcomeUnknown]. If ctx ends first the outcome is
+// unknown, the publish goes on, and Wait may be called again.
+func (r *Result) Wait(ctx context.Context) error {
+	if !closedBy(ctx, r.done) {
+		return fmt.Errorf("%w: the publish is still under way: %w", ErrOutcomeUnknown, ctx.Err())
+	}
+	if r.resume != nil {
+		r.resume()
+	}
+	return r.err
+}
+
+// closedBy waits for done or ctx, and prefers done.
+func closedBy(ctx context.Context, done <-chan struct{}) bool {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+func sizeOf(m *message.Message) int64 {
+	n := len(m.Key) + len(m.Body)
+	for _, h := range m.Headers {
+		n += len(h.Key) + len(h.Value)
+	}
+	return int64(n)
+}
+
+// detach returns m with bytes of its own, in one allocation. Nil stays nil.
+func detach(m message.Message, size int64) message.Message {
+	room := make([]byte, 0, size)
+	own := func(b []byte) []byte {
+		if b == nil {
+			return nil
+		}
+		room = append(room, b...)
+		return slices.Clip(room[len(room)-len(b):])
+	}
+	m.Key, m.Body, m.Headers = own(m.Key), own(m.Body), slices.Clone(m.Headers)
+	for i := range m.Headers {
+		m.Headers[i].Value = own(m.Headers[i].Value)
+	}
+	return m
+}

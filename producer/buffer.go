@@ -1,0 +1,188 @@
+package producer
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/message"
+)
+
+// pingPatience is the most that asking for the cause delays a refusal. A broker
+// that is blocked knows it without a round trip.
+const pingPatience = 50 * time.Millisecond
+
+// An entry is an asynchronous publish, from its call to its outcome.
+type entry struct {
+	message message.Message
+	size    int64
+	result  *Result
+	epoch   *epoch
+}
+
+// A waiter is a call that waits for room.
+type waiter struct {
+	*entry
+	answer chan error // has room for the one answer, which is given under the lock
+}
+
+// A buffer holds the asynchronous publishes that have no outcome yet.
+type buffer struct {
+	producer *Producer
+	limit    config.ProducerBuffer
+	whenFull config.WhenFull
+	topics   map[string]config.Topic
+	log      *slog.Logger
+	warnings rate.Sometimes
+	ping     *look // its answer is nil or wraps ErrBlocked
+	seed     maphash.Seed
+	senders  sync.WaitGroup
+
+	mu       sync.Mutex
+	closed   bool
+	messages int
+	bytes    int64
+	waiters  list.List         // of *waiter, the longest waiting first
+	queues   map[string]*queue // the topics that have a sender
+	stopped  map[lane]*stop
+	epochs   []*epoch // that no flush has reported, oldest first
+	blocked  bool     // the latest send failed with ErrBlocked
+}
+
+func newBuffer(p *Producer, cfg config.Config, log *slog.Logger) *buffer {
+	ping := func(ctx context.Context) error {
+		if pinger, ok := p.broker.(adapters.Pinger); ok {
+			if err := pinger.Ping(ctx); errors.Is(err, ErrBlocked) {
+				return err
+			}
+		}
+		return nil
+	}
+	return &buffer{
+		producer: p, limit: cfg.Producer.Buffer, whenFull: cfg.Producer.WhenFull, topics: cfg.Topics,
+		log: log, warnings: rate.Sometimes{Interval: 10 * time.Second},
+		ping: &look{life: p.life, ask: ping, patience: pingPatience}, seed: maphash.MakeSeed(),
+		queues: map[string]*queue{}, stopped: map[lane]*stop{},
+	}
+}
+
+// add accepts e, or returns its refusal.
+func (b *buffer) add(ctx context.Context, e *entry) error {
+	b.mu.Lock()
+	if err := b.refusal(e); err != nil {
+		b.mu.Unlock()
+		return err
+	}
+	if b.waiters.Len() == 0 && b.fits(e) {
+		b.accept(e)
+		b.mu.Unlock()
+		return nil
+	}
+	if b.whenFull == config.WhenFullFail {
+		full := b.full()
+		b.mu.Unlock()
+		return b.blame(full)
+	}
+	w := &waiter{e, make(chan error, 1)}
+	place := b.waiters.PushBack(w)
+	b.mu.Unlock()
+
+	select {
+	case err := <-w.answer:
+		return err
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	if len(w.answer) > 0 {
+		b.mu.Unlock()
+		return <-w.answer
+	}
+	full := b.full()
+	b.waiters.Remove(place)
+	b.admit() // smaller ones may have been behind it
+	b.mu.Unlock()
+	return b.blame(fmt.Errorf("%w: %w", full, ctx.Err()))
+}
+
+// blame adds to err that the broker is blocked, if it is. A send that is held up
+// says so only when it times out, so the broker is asked too.
+func (b *buffer) blame(err error) error {
+	b.mu.Lock()
+	blocked := b.blocked
+	b.mu.Unlock()
+	if _, cause := b.ping.get(b.producer.life); cause != nil {
+		return fmt.Errorf("%w: %w", err, cause)
+	} else if blocked {
+		return fmt.Errorf("%w: %w", err, ErrBlocked)
+	}
+	return err
+}
+
+func (b *buffer) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	b.admit()
+}
+
+// The methods below need the lock.
+
+func (b *buffer) fits(e *entry) bool {
+	return b.messages < b.limit.Messages && b.bytes+e.size <= int64(b.limit.Bytes)
+}
+
+func (b *buffer) full() error {
+	return fmt.Errorf("%w, with %d of %d messages and %d of %d bytes: publish more slowly, or raise producer.buffer",
+		ErrBufferFull, b.messages, b.limit.Messages, b.bytes, int64(b.limit.Bytes))
+}
+
+// refusal returns why e may not come in even if there is room.
+func (b *buffer) refusal(e *entry) error {
+	if b.closed {
+		return errClosed
+	}
+	return b.stopFor(e)
+}
+
+// admit answers the waiters in order, as far as there is room. None passes another,
+// so small messages cannot starve a large one.
+func (b *buffer) admit() {
+	for b.waiters.Len() > 0 {
+		w := b.waiters.Front().Value.(*waiter)
+		err := b.refusal(w.entry)
+		if err == nil {
+			if !b.fits(w.entry) {
+				return
+			}
+			b.accept(w.entry)
+		}
+		b.waiters.Remove(b.waiters.Front())
+		w.answer <- err
+	}
+}
+
+func (b *buffer) accept(e *entry) {
+	b.messages++
+	b.bytes += e.size
+	e.epoch = b.openEpoch()
+	e.epoch.pending++
+	b.enqueue(e)
+}
+
+// finish gives e its outcome, and frees its room.
+func (b *buffer) finish(e *entry, err error, resume func()) {
+	b.messages--
+	b.bytes -= e.size
+	e.result.err, e.result.resume = err, resume
+	close(e.result.done)
+	e.epoch.finish(err)
+}

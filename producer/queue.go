@@ -1,0 +1,163 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+const (
+	batchMessages = 1000
+	batchBytes    = 4 << 20 // a batch ends with the message that reaches it
+
+	// maxStopped bounds what a caller who never asks for an outcome costs. With that
+	// many keys stopped, all are.
+	maxStopped = 10_000
+)
+
+// A queue is one topic's part of the buffer. It has a goroutine, and one batch in
+// flight: what arrives meanwhile is the next, so batches grow with the load and
+// nothing lingers.
+type queue struct {
+	topic string
+	ready []*entry
+
+	// behind has each lane with a message that is ready or in flight, and the lane's
+	// later ones. They wait for its confirm, because a broker may refuse one message
+	// of a batch and store the next.
+	behind map[lane][]*entry
+}
+
+// A lane is a key of an ordered topic. It is a hash, so that a stopped one keeps no
+// bytes. Two keys that share one would only wait, and be refused, together.
+type lane struct {
+	topic string
+	key   uint64
+}
+
+// A stop is a lane's failure that nobody has been told of.
+type stop struct {
+	epoch   *epoch
+	refusal error
+}
+
+func (b *buffer) laneOf(e *entry) (_ lane, ordered bool) {
+	m := &e.message
+	if len(m.Key) == 0 || !b.topics[m.Topic].Ordered {
+		return lane{}, false
+	}
+	return lane{m.Topic, maphash.Bytes(b.seed, m.Key)}, true
+}
+
+// stopFor returns the refusal of a message whose key is stopped. It needs the lock.
+func (b *buffer) stopFor(e *entry) error {
+	switch l, ordered := b.laneOf(e); {
+	case !ordered:
+		return nil
+	case b.stopped[l] != nil:
+		return b.stopped[l].refusal
+	case len(b.stopped) >= maxStopped:
+		return fmt.Errorf("%w, as are all, since %d keys have failures that nobody has asked about: call Flush", ErrKeyStopped, len(b.stopped))
+	}
+	return nil
+}
+
+// enqueue needs the lock.
+func (b *buffer) enqueue(e *entry) {
+	q := b.queues[e.message.Topic]
+	if q == nil {
+		q = &queue{topic: e.message.Topic, behind: map[lane][]*entry{}}
+		b.queues[q.topic] = q
+		b.senders.Go(func() { b.drain(q) })
+	}
+	if l, ordered := b.laneOf(e); ordered {
+		if later, busy := q.behind[l]; busy {
+			q.behind[l] = append(later, e)
+			return
+		}
+		q.behind[l] = nil
+	}
+	q.ready = append(q.ready, e)
+}
+
+// drain sends a topic's messages until it has none.
+func (b *buffer) drain(q *queue) {
+	for entries := b.take(q); len(entries) > 0; entries = b.take(q) {
+		batch := make([]adapters.Outgoing, len(entries))
+		for i, e := range entries {
+			batch[i].Message = e.message
+		}
+		b.producer.sendInTurn(b.producer.life, batch)
+		if err := b.settle(q, entries, batch); err != nil {
+			b.warnings.Do(func() { b.log.Error("asynchronous publishes are failing", "topic", q.topic, "error", err) })
+		}
+	}
+}
+
+// take returns the next batch. If there is none, the queue is gone.
+func (b *buffer) take(q *queue) (entries []*entry) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	n, most := 0, min(len(q.ready), batchMessages, b.producer.pace.turn())
+	for size := int64(0); n < most && size < batchBytes; n++ {
+		size += q.ready[n].size
+	}
+	if n == 0 {
+		delete(b.queues, q.topic)
+	}
+	entries = append(entries, q.ready[:n]...)
+	clear(q.ready[:n]) // or the array would keep their bytes
+	q.ready = q.ready[n:]
+	return entries
+}
+
+// settle gives a batch its outcomes, and returns one of its failures.
+func (b *buffer) settle(q *queue, entries []*entry, batch []adapters.Outgoing) (failure error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.blocked = false
+	for i, e := range entries {
+		err := batch[i].Err
+		if err != nil {
+			failure, b.blocked = err, b.blocked || errors.Is(err, ErrBlocked)
+		}
+		l, ordered := b.laneOf(e)
+		if ordered && err != nil {
+			b.stopLane(q, l, e, err)
+			continue
+		}
+		b.finish(e, err, nil)
+		if later := q.behind[l]; len(later) > 0 {
+			q.ready, q.behind[l] = append(q.ready, later[0]), later[1:]
+			later[0] = nil
+		} else {
+			delete(q.behind, l)
+		}
+	}
+	b.admit()
+	return failure
+}
+
+// stopLane fails e and all that is behind it. It needs the lock.
+func (b *buffer) stopLane(q *queue, l lane, e *entry, err error) {
+	s := &stop{e.epoch, fmt.Errorf("%w, since its message %s failed: call Flush or that message's Wait, and publish again from there", ErrKeyStopped, e.message.ID)}
+	if errors.Is(err, ErrBlocked) {
+		s.refusal = fmt.Errorf("%w: %w", s.refusal, ErrBlocked)
+	}
+	b.stopped[l] = s
+	resume := func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.stopped[l] == s {
+			delete(b.stopped, l)
+		}
+	}
+	b.finish(e, err, resume)
+	refusal := about(q.topic, s.refusal)
+	for _, later := range q.behind[l] {
+		b.finish(later, refusal, resume)
+	}
+	delete(q.behind, l)
+}
