@@ -28,6 +28,7 @@ type flaw struct {
 	visit     visitor
 	close     func(context.Context, *memory.Broker) error
 	source    func(adapters.Source) adapters.Source
+	gauge     gaugeFlaw
 	oneGroup  bool
 }
 
@@ -141,6 +142,7 @@ func TestEachRulePassesAloneOnASoundBroker(t *testing.T) {
 func TestEachRuleCatchesItsFlawsAndNamesItself(t *testing.T) {
 	flaws := flaws()
 	maps.Copy(flaws, resolveFlaws())
+	maps.Copy(flaws, gaugeFlaws())
 	for _, s := range scenes {
 		for _, r := range s.rules {
 			if len(flaws[r.name]) == 0 {

@@ -80,7 +80,12 @@ var scenes = []scene{
 		{"the largest message has room for its state", largestHasRoom},
 		{"whatever a group can receive fits its dead letters bare", bareFits},
 	}},
+	{shape: twoGroups, rules: []rule{
+		{"a gauge counts what its own group has yet to finish", gaugeCounts},
+		{"Ping succeeds until Close", pingTellsOpenFromClosed},
+	}},
 	{shape: ordered, rules: []rule{
+		{"looking changes no order and no First", lookingIsHarmless},
 		{"a strict key is with one member at a time while others flow", strictOneMember},
 		{"strict order survives a change of member", strictHandover},
 		{"a strict group gets every replay", strictReplays},
