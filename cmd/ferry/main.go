@@ -46,6 +46,7 @@ func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, s
 	root.AddCommand(a.publishCommand())
 	root.AddCommand(a.topologyCommand())
 	root.AddCommand(a.rewindCommand())
+	root.AddCommand(sizeCommand())
 	root.AddCommand(a.statusCommand())
 	root.SetArgs(args)
 	root.SetIn(stdin)
