@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/endpoint"
 	"github.com/ferry/ferry/internal/route"
 	"github.com/ferry/ferry/internal/trend"
 )
@@ -116,6 +117,7 @@ func (a *Admin) WatchStatus(ctx context.Context, opts StatusOptions) iter.Seq2[[
 
 type statusWatch struct {
 	gauge             adapters.Gauge
+	exact             bool
 	interval, timeout time.Duration
 	groups            []*watchedGroup
 }
@@ -128,6 +130,10 @@ type watchedGroup struct {
 func (a *Admin) newStatusWatch(opts StatusOptions) (*statusWatch, error) {
 	gauge, ok := a.broker.(adapters.Gauge)
 	w := &statusWatch{gauge: gauge, interval: cmp.Or(opts.Interval, statusInterval), timeout: cmp.Or(opts.Timeout, statusTimeout)}
+	if url, err := endpoint.Parse(a.cfg.Broker); err == nil {
+		// RabbitMQ leaves out what members hold, and SQS estimates.
+		w.exact = slices.Contains([]string{"kafka", "local", "memory"}, url.Scheme)
+	}
 	names := opts.Subscriptions
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(a.cfg.Subscriptions))
@@ -197,7 +203,7 @@ func (w *statusWatch) measure(ctx context.Context, g *watchedGroup, letters bool
 		s.Err = failed("measuring the backlog", err)
 		return s
 	}
-	g.looks = trend.Keep(g.looks, trend.Look{At: s.Time, Backlog: backlog}, statusWindow)
+	g.looks = trend.Keep(g.looks, trend.Look{At: s.Time, Backlog: backlog, Exact: w.exact}, statusWindow)
 	s.fill(backlog, trend.Read(g.looks))
 	if !letters {
 		return s

@@ -24,6 +24,9 @@ const (
 type Look struct {
 	At time.Time
 	adapters.Backlog
+
+	// Exact is whether Messages counts every unfinished message, so that 0 means none.
+	Exact bool
 }
 
 // Keep adds l to looks, and drops those from more than span before it. The one
@@ -66,9 +69,7 @@ func age(l Look) *time.Duration {
 	switch {
 	case l.Oldest != nil:
 		return new(max(0, l.At.Sub(*l.Oldest))) // the broker's clock may be ahead
-	case l.Arrived != nil && is(l.Messages, 0):
-		// Only a broker that counts arrivals knows that all are finished. RabbitMQ
-		// leaves out what members hold, and SQS estimates.
+	case l.Exact && is(l.Messages, 0):
 		return new(time.Duration(0))
 	}
 	return nil
