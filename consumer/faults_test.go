@@ -20,7 +20,7 @@ type link struct {
 	dead    *atomic.Bool
 	sendErr func(*adapters.Outgoing) error
 
-	allFirst, anonymous, dropAcks atomic.Bool
+	allFirst, anonymous, dropAcks, paused atomic.Bool
 
 	mu      sync.Mutex
 	sources []*source
@@ -186,7 +186,7 @@ func (s *source) settle(receipts []adapters.Receipt, ack bool) error {
 
 func (s *source) Ack(_ context.Context, r []adapters.Receipt) error     { return s.settle(r, true) }
 func (s *source) Release(_ context.Context, r []adapters.Receipt) error { return s.settle(r, false) }
-func (s *source) Pause(bool)                                            {}
+func (s *source) Pause(paused bool)                                     { s.link.paused.Store(paused) }
 func (s *source) Health() error                                         { return nil }
 
 func (s *source) Close(context.Context) error {

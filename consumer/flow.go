@@ -153,7 +153,7 @@ func (s *subscription) learn(jobs ...*job) {
 		}
 	}
 	if wasOpen && f.breaker.State(now) != breaker.Open {
-		s.log.Info("a probe succeeded; the breaker is closing")
+		s.log.Info("a call succeeded; the breaker is closing")
 	}
 	s.steer()
 }
@@ -164,9 +164,9 @@ func (s *subscription) countFailure(now time.Time, j *job) {
 		first = j.state.History[0].Time
 	}
 	b := s.flow.breaker
-	wasOpen := b.State(now) == breaker.Open
+	wasOpen, probe := b.State(now) == breaker.Open, b.IsProbe(j.pass)
 	switch b.Failed(now, j.pass, j.breakerKey(), first); {
-	case j.pass.Probe:
+	case probe:
 		// All that is held may be poison, so the next probe gets more to choose from.
 		s.flow.allowance = receiveBatch
 	case !wasOpen && b.State(now) == breaker.Open:

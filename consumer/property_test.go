@@ -71,8 +71,14 @@ func TestPromisesHoldThroughRandomOutcomesAndFaults(t *testing.T) {
 			if seed%5 >= 3 {
 				s.Batch = config.Batch{Size: 2 + random.IntN(5), Wait: 500 * time.Millisecond}
 			}
+			if seed%7 < 3 {
+				s.Breaker, s.RateLimit = config.Breaker{Failures: 2, Cooldown: 500 * time.Millisecond}, float64(seed%7*5)
+			}
 			withRig(t, setup{Subscription: s, exclusive: members > 1}, func(r *rig) {
 				r.cfg.Idempotency.Lease = 5 * time.Second
+				if seed%4 == 1 {
+					r.sharePool(1+random.IntN(4), 3, 1)
+				}
 				w := &world{rig: r, random: random, sub: s, gentle: seed%2 == 0, events: map[string]*event{}, order: map[string][]*event{}}
 				for range members {
 					w.members = append(w.members, w.join())
@@ -137,7 +143,12 @@ func (w *world) step() {
 	i := w.random.IntN(len(w.members))
 	m := w.members[i]
 	outage := time.Duration(w.random.IntN(8000)) * time.Millisecond
-	switch n := w.random.IntN(40); {
+	switch n := w.random.IntN(41); {
+	case n == 40:
+		w.must(m.Pause("billing"))
+		w.publishOne()
+		pass(outage)
+		w.must(m.Resume("billing"))
 	case n == 0:
 		w.must(m.stop())
 		w.members[i] = w.join()

@@ -23,13 +23,17 @@ type Breaker struct {
 	cooldown  time.Duration
 	steps     int // of a recovery
 
-	state   State
-	epoch   uint64    // how often it has opened
-	since   time.Time // it opened, or its last probe ended
-	probing bool
+	state State
+	since time.Time // it came to that state, or its last probe failed
 
-	streak      streak
-	lastSuccess time.Time
+	latest         Pass
+	probe          Pass // zero unless one is out
+	tripped        Pass // the call whose failure opened it
+	lastBeforeOpen Pass
+	worked         Pass      // the latest to succeed
+	workedAt       time.Time // a message that had failed by then may be poison
+
+	streak streak
 	rotation
 }
 
@@ -54,7 +58,7 @@ func (b *Breaker) Allows(now time.Time, running int) (ok bool, wait time.Duratio
 	elapsed := max(now.Sub(b.since), 0)
 	switch b.State(now) {
 	case Open:
-		if b.probing {
+		if b.probe != 0 {
 			return false, 0
 		}
 		return elapsed >= b.cooldown, b.cooldown - elapsed
@@ -65,34 +69,36 @@ func (b *Breaker) Allows(now time.Time, running int) (ok bool, wait time.Duratio
 	}
 }
 
-// A Pass is leave for one call. It goes back to [Breaker.Succeeded],
-// [Breaker.Failed] or [Breaker.Unused].
-type Pass struct {
-	epoch uint64
-	Probe bool
-}
+// A Pass numbers a call, in order of starting. It goes back to
+// [Breaker.Succeeded], [Breaker.Failed] or [Breaker.Unused].
+type Pass uint64
 
 // Begin starts a call that was allowed.
 func (b *Breaker) Begin() Pass {
-	b.probing = b.state == Open
-	return Pass{b.epoch, b.probing}
+	if b.latest++; b.state == Open {
+		b.probe = b.latest
+	}
+	return b.latest
 }
 
-// Unused ends a call that says nothing of the downstream. If it was a probe, the
+// IsProbe reports whether the breaker is waiting to hear of p.
+func (b *Breaker) IsProbe(p Pass) bool { return p == b.probe }
+
+// Unused ends a call that says nothing of the downstream. If it was the probe, the
 // next may start at once.
 func (b *Breaker) Unused(p Pass) {
-	if p.Probe {
-		b.probing = false
+	if b.IsProbe(p) {
+		b.probe = 0
 	}
 }
 
-// Succeeded ends a call in which something was done. Only a probe closes the
-// breaker: a slow success may be from before the outage.
+// Succeeded ends a call in which something was done. One that began before the
+// failures did closes nothing: it may be from before the outage.
 func (b *Breaker) Succeeded(now time.Time, p Pass) {
-	b.lastSuccess = now
+	b.worked, b.workedAt = max(b.worked, p), now
 	b.streak.reset()
-	if p.Probe {
-		b.state, b.since, b.probing = Recovering, now, false
+	if b.state == Open && p > b.tripped {
+		b.state, b.since, b.probe = Recovering, now, 0
 	}
 }
 
@@ -100,17 +106,20 @@ func (b *Breaker) Succeeded(now time.Time, p Pass) {
 func (b *Breaker) Failed(now time.Time, p Pass, key uint64, first time.Time) {
 	b.noteFailure(key)
 	switch {
-	case p.Probe:
-		b.since, b.probing = now, false
-	case p.epoch != b.epoch:
+	case b.IsProbe(p):
+		b.since, b.probe = now, 0
+	case p < b.worked:
+		// A later call succeeded, so this is slow poison, and its retries will be too.
+		b.workedAt = now
+	case p <= b.lastBeforeOpen:
 		// It was running when the breaker opened, which it has no more to say about.
-	case !first.IsZero() && !first.After(b.lastSuccess):
+	case !first.IsZero() && !first.After(b.workedAt):
 		// Others have succeeded since it began to fail, so the fault may be its own.
 		// If these counted, the retries of some poison would pass for an outage.
 	default:
 		if b.streak.add(key); b.streak.length >= b.threshold && b.streak.besideWorst() >= max(b.threshold/4, 1) {
 			b.state, b.since, b.probes = Open, now, 0
-			b.epoch++
+			b.tripped, b.lastBeforeOpen = p, b.latest
 			b.streak.reset()
 		}
 	}
