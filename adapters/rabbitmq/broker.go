@@ -71,7 +71,7 @@ func New(cfg config.Config, opts Options) (*Broker, error) {
 	cfg.RabbitMQ = withDefaults(cfg.RabbitMQ)
 	b := &Broker{cfg: cfg, log: cmp.Or(opts.Logger, slog.Default()), configure: opts.Configure}
 	b.server, err = parseServer(cfg)
-	b.problems = errors.Join(err, checkSettings(cfg), checkNames(cfg), checkWatched(cfg))
+	b.problems = errors.Join(err, checkSettings(cfg), checkNames(cfg))
 	b.life, b.end = context.WithCancel(context.Background())
 	b.publisher, b.gauge = newPublisher(b), b.newLink("gauge")
 	return b, nil

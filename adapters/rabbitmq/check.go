@@ -183,19 +183,6 @@ func checkNames(cfg config.Config) error {
 	return errors.Join(problems...)
 }
 
-// checkWatched reports the groups of a max_backlog that no queue could be named after.
-func checkWatched(cfg config.Config) error {
-	var problems []error
-	for _, topic := range slices.Sorted(maps.Keys(cfg.Topics)) {
-		for _, name := range watchedQueues(cfg, topic) {
-			if err := checkName("queue", name, true); err != nil {
-				problems = append(problems, cfg.Problem("topics."+topic+".max_backlog.groups", err.Error()))
-			}
-		}
-	}
-	return errors.Join(problems...)
-}
-
 func checkName(kind, name string, existing bool) error {
 	switch {
 	case len(name) > maxShortString:

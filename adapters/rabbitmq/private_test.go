@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -36,6 +38,7 @@ func TestOnAServerOfItsOwn(t *testing.T) {
 		{"a client certificate is the login", certificateLogin},
 		{"a user who may not configure works under verify", narrowUser},
 		{"under a memory alarm deadlines hold and acks get through", memoryAlarm},
+		{"a queue that is too slow to count is unknown, not empty", slowQueue},
 		{"retries that are pending at a crash all come back", crashWithRetries},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(newRig(t, server.URL), server) })
@@ -78,30 +81,37 @@ func narrowUser(r *rig, _ *testenv.Server) {
 }
 
 func memoryAlarm(r *rig, server *testenv.Server) {
-	b, doomed := r.open(), r.open()
+	doomed := r.open()
+	log := &transcript{}
+	r.opts.Logger = slog.New(slog.NewTextHandler(log, nil))
+	b := r.open()
+	r.ok(b.Ping(r.ctx()))
 	s := r.subscribe(b)
 	r.publish(b, "acked", "kept")
 	held := r.expect(s, "acked", "kept")
 	r.send(doomed, sized(1<<20, outgoing(adapters.ToDeadLetters, "warm")))
-	ch := r.admin()
 
 	server.Ctl("set_vm_memory_high_watermark", "absolute", "1")
 	blocked := func(b *Broker, batch []adapters.Outgoing) {
 		r.await("the alarm to show", func() bool {
 			err := r.returns("Send", func(ctx context.Context) error { return try(ctx, b, batch) })
-			return err != nil && strings.Contains(err.Error(), "blocks publishing (low on memory)")
+			return errors.Is(err, adapters.ErrBlocked) && strings.Contains(err.Error(), "blocks publishing (low on memory)")
 		})
 	}
 	blocked(b, outgoing(adapters.ToDeadLetters, "small"))
 	blocked(doomed, sized(1<<20, outgoing(adapters.ToDeadLetters, numbers(0, 16)...))) // fills the socket
-	r.refused(try(r.within(quiet/5), b, outgoing(adapters.ToTopic, "refused")), "low on memory")
+	unsent := try(r.within(quiet/5), b, outgoing(adapters.ToTopic, "refused"))
+	r.refused(unsent, "low on memory")
+	for _, err := range []error{unsent, b.Ping(r.ctx())} {
+		if mentions(r, err, "low on memory"); !errors.Is(err, adapters.ErrBlocked) {
+			r.Errorf("got %v, want ErrBlocked", err)
+		}
+	}
 	r.ok(r.returns("Close", doomed.Close))
 
 	r.ack(s, held[0])
 	r.ok(s.Close(r.ctx()))
-	r.await("the ack to be stored", func() bool {
-		return must(ch.QueueDeclarePassive(r.queue, true, false, false, false, nil)).Messages == 1
-	})
+	r.awaitBacklog(b, "billing", "messages 1, retries 0, members 0, idle 0")
 	s = r.subscribe(b)
 	r.expect(s, "kept")
 
@@ -110,6 +120,49 @@ func memoryAlarm(r *rig, server *testenv.Server) {
 	server.Ctl("set_vm_memory_high_watermark", "0.6")
 	r.ok(<-outcome)
 	r.expect(s, "waited")
+	r.ok(b.Ping(r.ctx()))
+	if text := log.String(); strings.Count(text, "low on memory") != 1 || strings.Count(text, "takes publishes again") != 1 {
+		r.Errorf("want the alarm's start and end once each in:\n%s", text)
+	}
+}
+
+// A transcript is a log that may be read while it is written.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
+}
+
+func slowQueue(r *rig, server *testenv.Server) {
+	b := r.open()
+	r.publish(b, "waiting")
+	tell := func(verb string) {
+		server.Ctl("eval", fmt.Sprintf(`{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<%q>>)), sys:%s(amqqueue:get_pid(Q)).`, r.queue, verb))
+	}
+	tell("suspend")
+	defer tell("resume")
+	if q := must(r.admin().QueueDeclarePassive(r.queue, true, false, false, false, nil)); q.Messages != 0 {
+		r.Errorf("the server counts %d messages in a queue that does not answer", q.Messages)
+	}
+	var looks sync.WaitGroup
+	defer looks.Wait()
+	looks.Go(func() {
+		if n, err := b.TopicBacklog(r.ctx(), "orders", r.queue); !errors.Is(err, errUncounted) {
+			r.Errorf("got %d and %v, want no count", n, err)
+		}
+	})
+	r.awaitBacklog(b, "billing", "messages ?, retries 0, members ?, idle ?")
 }
 
 func crashWithRetries(r *rig, server *testenv.Server) {

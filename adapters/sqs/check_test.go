@@ -34,6 +34,9 @@ func TestCheckRefusesWhatSQSCannotGive(t *testing.T) {
 	two := subscriptions{"audit": {Topics: []string{"orders"}}, "billing": {Topics: []string{"orders"}}}
 	ordered := topics{"orders": {Ordered: true}}
 	existing := func(t config.SQSTopic, ordered bool) topics { return topics{"orders": {SQS: t, Ordered: ordered}} }
+	bounded := func(groups ...string) topics {
+		return topics{"orders": {MaxBacklog: &config.MaxBacklog{Messages: 1, Groups: groups}}}
+	}
 	for _, c := range []struct {
 		key, text string
 		cfg       config.Config
@@ -66,6 +69,10 @@ func TestCheckRefusesWhatSQSCannotGive(t *testing.T) {
 		{"topics.orders.sqs.queue", "no such name", offline(nowhere, existing(config.SQSTopic{Queue: "http://id:s3cret@localhost/1/q"}, false), nil)},
 		{"topics.orders.sqs.arn", "fanout=sns", offline(nowhere, existing(config.SQSTopic{ARN: "arn:aws:sns:eu-west-1:1:t"}, false), nil)},
 		{"topics.orders.sqs.arn", "eu-west-1", offline(sns, existing(config.SQSTopic{ARN: "arn:aws:sns:us-east-1:1:t"}, false), nil)},
+		{"topics.orders.max_backlog.groups", "fanout=sns", offline(nowhere, bounded("audit", "billing"), nil)},
+		{"topics.orders.max_backlog.groups", "fanout=sns", offline(nowhere, bounded("audit"), reading(sub{}))},
+		{"topics.orders.max_backlog.groups", "something else feeds", offline(nowhere, bounded("audit"), reading(sub{SQS: sqsBlock{Queue: "q"}}))},
+		{"topics.orders.max_backlog.groups", "only 80", offline(sns, bounded(strings.Repeat("a", 74)), nil)},
 		{"topics.orders.sqs", "queue or arn", offline(sns, existing(config.SQSTopic{Queue: "q", ARN: "arn:aws:sns:eu-west-1:1:t"}, false), nil)},
 	} {
 		t.Run(c.key+" "+c.text, func(t *testing.T) {
