@@ -46,6 +46,14 @@ rabbitmq_start() {
 	await rabbitmq/epmd listening "$rabbitmq_epmd_port"
 	spawn rabbitmq/rabbitmq "$rabbitmq_port" "${rabbitmq_run[@]}" "$rabbitmq_home/lib/rabbitmq/sbin/rabbitmq-server"
 	await rabbitmq/rabbitmq logged rabbitmq/rabbitmq 'Server startup complete'
+	await rabbitmq/rabbitmq rabbitmq_shakes_hands
+}
+
+# Erlang loads its TLS code during the first handshake, which on a starved machine
+# can outlast a client's patience. The certificate has it load what checks one too.
+rabbitmq_shakes_hands() {
+	timeout 60 openssl s_client -connect "127.0.0.1:$rabbitmq_tls_port" -verify_return_error \
+		-CAfile "$certs/ca.pem" -cert "$certs/client.pem" -key "$certs/client.key" </dev/null &>/dev/null
 }
 
 rabbitmq_stop() {
