@@ -53,7 +53,11 @@ func (c *Client) Admin() *Admin {
 
 // DeadLetters returns a subscription's dead letters, to list, replay or discard.
 func (a *Admin) DeadLetters(subscription string) (*deadletter.Queue, error) {
-	return deadletter.NewQueue(a.cfg, a.broker, subscription)
+	q, err := deadletter.NewQueue(a.cfg, a.broker, subscription)
+	if err != nil {
+		return nil, err
+	}
+	return q.WithProviders(a.options.tracers, a.options.meters), nil
 }
 
 // Close ends the connections of an admin from [NewAdmin].

@@ -46,7 +46,8 @@ type Letter struct {
 	// Host is where the last attempt ran.
 	Host string
 
-	// TraceID is from the message's traceparent header.
+	// TraceID is from the message's traceparent header or, if it has none, that of
+	// its traced attempts.
 	TraceID string
 
 	// Replays is how often the message had been sent back before.
@@ -105,6 +106,7 @@ func identify(id, edition string) identity {
 type stored struct {
 	Letter
 	edition string // see wire.State
+	span    string // the state's traceparent
 	named   bool   // the ID came with the letter, so its copies share it
 	alike   bool   // the ID is its content alone, which another event may share
 }
@@ -140,6 +142,7 @@ func (q *Queue) read(d *adapters.Delivery) stored {
 	}
 	if state != nil {
 		l.adopt(state)
+		l.span = state.Traceparent
 	}
 	if l.BrokerTopic == "" && len(q.sub.Topics) == 1 {
 		l.BrokerTopic = q.cfg.Topic(q.sub.Topics[0]).Name

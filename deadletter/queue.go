@@ -9,6 +9,9 @@ import (
 	"fmt"
 	"iter"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/route"
@@ -25,6 +28,9 @@ type Queue struct {
 	sub    config.Subscription
 	broker adapters.Broker
 	from   string
+
+	tracers trace.TracerProvider
+	meters  metric.MeterProvider
 }
 
 // NewQueue returns a subscription's dead letters. It does no I/O.
@@ -47,6 +53,14 @@ func (q *Queue) From(name string) *Queue {
 	if other.from = name; sameName(name, route.DeadLetters(q.sub)) {
 		other.from = ""
 	}
+	return &other
+}
+
+// WithProviders returns the same letters, with replays that report to these
+// providers. Nil stands for OpenTelemetry's global one, which is the default.
+func (q *Queue) WithProviders(tracers trace.TracerProvider, meters metric.MeterProvider) *Queue {
+	other := *q
+	other.tracers, other.meters = tracers, meters
 	return &other
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/telemetry"
 )
 
 const (
@@ -67,6 +68,7 @@ func (q *Queue) Replay(ctx context.Context, f Filter, opts Options) (Result, err
 		return Result{}, errors.New("the rate must be above zero, or zero for no limit")
 	}
 	p := &pass{queue: q, replay: true, chunk: maxChunk, limit: rate.NewLimiter(rate.Inf, maxChunk)}
+	p.telemetry = telemetry.New(q.cfg, q.tracers, q.meters).Subscription(q.name)
 	if opts.Rate > 0 {
 		p.chunk = int(math.Ceil(min(opts.Rate/20, maxChunk)))
 		p.limit = rate.NewLimiter(rate.Limit(opts.Rate), p.chunk)
@@ -86,6 +88,8 @@ type pass struct {
 	replay bool
 	chunk  int
 	limit  *rate.Limiter
+
+	telemetry *telemetry.Subscription // of a replay
 
 	tally
 	fates map[identity]fate
@@ -202,14 +206,17 @@ func (p *pass) settle(ctx context.Context, page adapters.Page, chunk []pick) (er
 // send returns those of chunk that the broker confirmed. It fails if the pass
 // had better stop.
 func (p *pass) send(ctx context.Context, chunk []pick) (sent []pick, err error) {
-	batch := make([]adapters.Outgoing, len(chunk))
+	batch, sends := make([]adapters.Outgoing, len(chunk)), make([]*telemetry.Send, len(chunk))
 	for i := range chunk {
 		state := p.queue.fresh(&chunk[i].Letter)
 		p.fates[identify(state.ID, "")] = left // should it die again within this pass
+		state.Follow(chunk[i].span)
+		sends[i] = p.telemetry.Replay(ctx, &chunk[i].Message, chunk[i].ID, state)
 		batch[i] = p.queue.outgoing(&chunk[i].Letter, adapters.ToGroup, state)
 	}
 	p.queue.send(ctx, batch)
 	for i, out := range batch {
+		sends[i].End(out.Err)
 		switch {
 		case out.Err == nil:
 			sent = append(sent, chunk[i])

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +32,10 @@ type State struct {
 	Crashes  int       `json:"crashes,omitempty"`
 	Replays  int       `json:"replays,omitempty"`
 	Due      time.Time `json:"due,omitzero"`
+
+	// Traceparent is the latest span of the message's trace, in W3C's form. It is
+	// here because the message's own header must stay as it was published.
+	Traceparent string `json:"traceparent,omitempty"`
 
 	// History holds the first failure and the latest ones.
 	History []Failure `json:"history,omitempty"`
@@ -95,7 +100,27 @@ func ParseState(data []byte) *State {
 	if min(s.Attempts, s.Crashes, s.Replays) < 0 || max(s.Attempts, s.Crashes, s.Replays) > maxCount {
 		return nil
 	}
+	if !isTraceparent(s.Traceparent) {
+		s.Traceparent = ""
+	}
 	return s
+}
+
+var traceparentForm = regexp.MustCompile(`^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
+
+func isTraceparent(s string) bool {
+	return s != "" && traceparentForm.MatchString(s) && strings.Trim(s[3:35], "0") != "" && strings.Trim(s[36:52], "0") != ""
+}
+
+// Follow has the trace go on from a span, and names it in a dead letter. It ignores
+// what is no traceparent.
+func (s *State) Follow(traceparent string) {
+	if !isTraceparent(traceparent) {
+		return
+	}
+	if s.Traceparent = traceparent; s.Reason != "" {
+		s.TraceID = traceparent[3:35]
+	}
 }
 
 // Record adds a failure to the history, within the history's bounds.
@@ -113,7 +138,7 @@ func (s *State) Last() Failure {
 }
 
 // Encode returns the state as text of at most limit bytes, if cutting its
-// errors, stack and history can get it there; at [MaxState] it always can.
+// errors, stack, history and trace can get it there; at [MaxState] it always can.
 func (s *State) Encode(limit int) []byte {
 	c := *s
 	c.Version = stateVersion
@@ -133,8 +158,12 @@ func (s *State) Encode(limit int) []byte {
 			}
 			f.Error, f.Type, f.Time = Cut(f.Error, room), Cut(f.Type, min(room, maxName)), portable(f.Time)
 		}
-		if data := marshal(&c); len(data) <= limit || shrink >= 64 {
+		if data := marshal(&c); len(data) <= limit {
 			return data
+		}
+		if shrink >= 64 {
+			c.Traceparent = "" // tracing must not cost a copy its place
+			return marshal(&c)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/producer"
 	"github.com/ferry/ferry/producer/internal/outgoing"
@@ -49,7 +50,7 @@ type callerTx struct {
 // fills in each empty ID. If one is invalid or the policy forbids its topic, it
 // writes none and the error wraps [producer.ErrRefused], or [producer.ErrTooLarge]
 // if its fields come to more than 64 MiB. The broker's own limits are met later, by
-// the relay.
+// the relay. Each message's trace context is fixed here.
 func (o *Outbox) Add(ctx context.Context, tx Tx, msgs ...*message.Message) error {
 	if plain, ok := tx.(*sql.Tx); tx == nil || ok && plain == nil {
 		return errNoTx
@@ -103,13 +104,21 @@ func (o *Outbox) add(ctx context.Context, msgs []*message.Message, tx callerTx) 
 	now, cause := time.Now(), running.From(ctx)
 	for chunk := range slices.Chunk(msgs, insertRows) {
 		values, args := make([]string, len(chunk)), make([]any, 0, 3*len(chunk))
+		var spans []*telemetry.Send
 		for i, m := range chunk {
 			out := outgoing.Prepare(m, now, cause)
+			if span := o.telemetry.Create(ctx, &out, len(m.Headers)); span != nil {
+				spans = append(spans, span)
+			}
 			values[i] = fmt.Sprintf("($%d, $%d, $%d)", 3*i+1, 3*i+2, 3*i+3)
 			args = append(args, hash(out.Topic, nil), laneOf(&out), encode(&out))
 		}
-		if err := tx.exec(o.table.insert+strings.Join(values, ", "), args...); err != nil {
-			return o.table.wrap("add to", err)
+		err := o.table.wrap("add to", tx.exec(o.table.insert+strings.Join(values, ", "), args...))
+		for _, span := range spans {
+			span.End(err)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -14,10 +14,14 @@ import (
 	"log/slog"
 	"sync"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/endpoint"
 	"github.com/ferry/ferry/internal/enforce"
 	"github.com/ferry/ferry/internal/redact"
+	"github.com/ferry/ferry/internal/telemetry"
 )
 
 var (
@@ -29,6 +33,11 @@ var (
 type Options struct {
 	// Logger hears of rows that fail or are set aside. Default: [slog.Default].
 	Logger *slog.Logger
+
+	// TracerProvider and MeterProvider default to OpenTelemetry's global ones, even
+	// if those are set later. The relay's sends are its [Publisher]'s to report.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
 }
 
 // An Outbox is one outbox table. It is safe for concurrent use. The zero Outbox
@@ -39,6 +48,9 @@ type Outbox struct {
 	secrets secrets
 	timing  timing
 	topics  *enforce.Topics
+
+	telemetry *telemetry.Telemetry
+	watch     *telemetry.Watch
 
 	mu     sync.Mutex
 	relay  *relay // the one that is running
@@ -51,8 +63,9 @@ type Outbox struct {
 func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error) {
 	o := &Outbox{log: cmp.Or(opts.Logger, slog.Default()), secrets: redact.Secrets(cfg), timing: defaultTiming}
 	// A config made in code may have only a store, which does not resolve.
+	named := cfg
 	if resolved, err := cfg.Resolve(); err == nil {
-		o.topics = enforce.NewTopics(resolved, nil)
+		o.topics, named = enforce.NewTopics(resolved, nil), resolved
 	}
 	url, err := endpoint.Parse(cfg.Outbox.Store)
 	switch {
@@ -70,6 +83,11 @@ func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error)
 	if err != nil {
 		return nil, err
 	}
+	o.telemetry = telemetry.New(named, opts.TracerProvider, opts.MeterProvider)
+	o.watch = o.telemetry.WatchOutbox(o.table.name, o.log, func(ctx context.Context) (telemetry.Rows, error) {
+		b, err := o.Backlog(ctx)
+		return telemetry.Rows{Waiting: b.Waiting, SetAside: b.SetAside, Oldest: b.Oldest}, err
+	})
 	return o, nil
 }
 
@@ -80,6 +98,7 @@ func (o *Outbox) Close() error {
 	r, again := o.relay, o.closed
 	o.closed = true
 	o.mu.Unlock()
+	o.watch.Close()
 	if r != nil {
 		r.stop()
 		<-r.done

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 )
 
@@ -85,7 +86,7 @@ func (o *Outbox) Relay(ctx context.Context, p Publisher) error {
 	}
 	defer o.end(r)
 	// A handler's context would lend its trace to every message.
-	work, cancel := outlast(running.With(ctx, nil), r.timing.flush)
+	work, cancel := outlast(running.With(telemetry.Detach(ctx), nil), r.timing.flush)
 	defer cancel()
 	r.run(work)
 	return nil
