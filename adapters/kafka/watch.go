@@ -112,8 +112,17 @@ func (w *watch) addTopicsRead(ctx context.Context) error {
 	return briefly(ctx, func() error {
 		read, err := w.group.topicsRead(ctx)
 		w.topics = distinct(w.topics, read)
-		return err
+		return unlessNoGroup(err)
 	})
+}
+
+// unlessNoGroup is for servers that refuse to list the commits of a group that they
+// have not met. Apache Kafka lists none.
+func unlessNoGroup(err error) error {
+	if errors.Is(err, sarama.ErrGroupIDNotFound) {
+		return nil
+	}
+	return err
 }
 
 // vouch fails for a group without commits of which there is no other sign, so
@@ -189,7 +198,7 @@ func (w *watch) readOnce(ctx context.Context, r *standing) (err error) {
 	if err != nil {
 		return err
 	}
-	if r.ends = ends; noCommits != nil {
+	if r.ends = ends; unlessNoGroup(noCommits) != nil {
 		return noCommits
 	}
 	if !r.committed {
