@@ -24,6 +24,7 @@ import (
 
 	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/adapters/kafka"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/internal/testenv"
@@ -191,6 +192,13 @@ func TestTheListedActionsCoverEveryCallToAWS(t *testing.T) {
 				if r := s.find(s.plan(as("operator").admin()), ".invoices"); r.Missing || r.Unchecked == nil {
 					s.Errorf("what may not be seen is not unchecked: %+v", r)
 				}
+				for _, account := range []string{"operator", "service"} {
+					all, err := as(account).admin().Status(s.Context(), ferry.StatusOptions{Interval: 100 * time.Millisecond, Timeout: time.Minute})
+					s.must(err)
+					if got := all[0]; got.Err != nil || got.Backlog == nil || got.Retries == nil || got.DeadLetters == nil {
+						s.Errorf("the %s cannot count all of %+v", account, got)
+					}
+				}
 			})
 		})
 	}
@@ -219,6 +227,32 @@ func authorizingKafka(t *testing.T, users []string) *testenv.Server {
 	return server
 }
 
+// wantEveryKafkaFigure looks at billing, and at a reader of invoices if one is named.
+func (s *site) wantEveryKafkaFigure(super sarama.ClusterAdmin, reader string) {
+	s.Helper()
+	b, err := kafka.New(s.cfg, kafka.Options{})
+	s.must(err)
+	defer b.Close(s.Context())
+	backlog, err := b.Backlog(s.Context(), "billing")
+	s.must(err)
+	if backlog.Messages == nil || *backlog.Messages > 0 && backlog.Oldest == nil || backlog.Retries == nil || backlog.Retention == nil || backlog.Idle == nil {
+		s.Errorf("a figure is unknown: %+v", backlog)
+	}
+	_, err = b.CountDeadLetters(s.Context(), "billing")
+	if s.must(err); reader == "" {
+		return
+	}
+	coordinator, err := super.Coordinator(reader)
+	s.must(err)
+	commit := &sarama.OffsetCommitRequest{Version: 5, ConsumerGroup: reader, ConsumerGroupGeneration: -1}
+	commit.AddBlock(s.cfg.Topics["invoices"].Name, 0, 0, 0, "")
+	_, err = coordinator.CommitOffset(commit)
+	s.must(err)
+	if n, err := b.TopicBacklog(s.Context(), "invoices", reader); n != 1 || err != nil {
+		s.Errorf("%s is behind by %d, want 1: %v", reader, n, err)
+	}
+}
+
 func TestTheListedACLsAreEnoughOnKafka(t *testing.T) {
 	if !*measure {
 		t.Skip("it starts a server twice: pass -measure")
@@ -231,6 +265,9 @@ func TestTheListedACLsAreEnoughOnKafka(t *testing.T) {
 	defer super.Close()
 	for _, maker := range makers() {
 		s := newSite(t, server.URL)
+		invoices := s.cfg.Topics["invoices"]
+		invoices.MaxBacklog = &config.MaxBacklog{Messages: 1000, Groups: []string{s.name + ".mailer"}}
+		s.cfg.Topics["invoices"] = invoices
 		var all []*sarama.ResourceAcls
 		for account, permissions := range s.accounts() {
 			for _, p := range permissions {
@@ -256,9 +293,11 @@ func TestTheListedACLsAreEnoughOnKafka(t *testing.T) {
 			as.cfg.Kafka.TLS.CAFile = filepath.Join(server.Env["FERRY_TEST_CERTS"], "ca.pem")
 			as.cfg.Kafka.SASL = config.KafkaSASL{Mechanism: "plain", Username: account, Password: "secret"}
 		})
+		as("service").wantEveryKafkaFigure(super, s.name+".mailer")
 		operator := as("operator").admin()
 		_, err = operator.Rewind(s.Context(), "billing", ferry.RewindOptions{Earliest: true})
 		s.must(err)
+		as("operator").wantEveryKafkaFigure(super, "")
 		if r := s.find(s.plan(operator), ".invoices"); r.Missing || r.Unchecked == nil {
 			s.Errorf("what may not be seen is not unchecked: %+v", r)
 		}
