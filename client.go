@@ -86,10 +86,12 @@ func (c *Client) connect(ctx context.Context, o options) (err error) {
 	if err := errors.Join(err, storeErr); err != nil {
 		return err
 	}
-	if c.producer, err = producer.NewWith(c.cfg, c.broker, producer.Options{Logger: o.Logger}); err != nil {
+	if c.producer, err = producer.NewWith(c.cfg, c.broker, producer.Options{Logger: o.Logger, TracerProvider: o.tracers, MeterProvider: o.meters}); err != nil {
 		return err
 	}
-	c.consumer, err = consumer.New(c.cfg, c.broker, consumer.Options{Store: c.store, Logger: o.Logger, Middleware: o.middleware})
+	c.consumer, err = consumer.New(c.cfg, c.broker, consumer.Options{
+		Store: c.store, Logger: o.Logger, Middleware: o.middleware, TracerProvider: o.tracers, MeterProvider: o.meters,
+	})
 	return err
 }
 

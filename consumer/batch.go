@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/internal/claims"
 	"github.com/ferry/ferry/internal/intx"
 	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 )
 
@@ -16,7 +17,7 @@ import (
 // gives idempotency.Key, and what is published with it carries m's correlation
 // id and trace. For a message that is not of the batch, it returns ctx.
 func ContextFor(ctx context.Context, m *message.Message) context.Context {
-	return running.For(ctx, m)
+	return telemetry.For(running.For(ctx, m), m)
 }
 
 // workBatch is a turn for several jobs in one handler slot. It leaves how each
@@ -103,7 +104,7 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 			lead = j
 		}
 	}
-	ctx = running.WithBatch(ctx, attempts)
+	ctx, lead.span = s.traceBatch(running.WithBatch(ctx, attempts), jobs, msgs)
 	var tx *intx.Call
 	if s.keeper != nil {
 		ctx, tx = intx.Begin(ctx, s.keeper.Record(held...), msgs)
@@ -122,6 +123,7 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 			j.tx = report
 		}
 		f = s.orRefusal(lead, f)
+		lead.endSpan(f)
 		if e, settled := s.byTransaction(lead, f); settled {
 			endAll(jobs, e)
 		} else {

@@ -17,12 +17,16 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/claims"
 	"github.com/ferry/ferry/internal/enforce"
 	"github.com/ferry/ferry/internal/redact"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 )
 
@@ -37,6 +41,11 @@ type Options struct {
 
 	// Middleware wraps every handler but a batch handler, the first outermost.
 	Middleware []message.Middleware
+
+	// TracerProvider and MeterProvider default to OpenTelemetry's global ones, even
+	// if those are set later. Metrics are reported until [Consumer.Close].
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
 }
 
 // A Consumer runs handlers for the subscriptions of one config. It is safe for
@@ -47,6 +56,9 @@ type Consumer struct {
 	opts    Options
 	host    string
 	secrets []string
+
+	telemetry *telemetry.Telemetry
+	watch     *telemetry.Watch
 
 	mu       sync.Mutex
 	handlers map[string]*handler
@@ -74,10 +86,12 @@ func New(cfg config.Config, broker adapters.Broker, opts Options) (*Consumer, er
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 	host, _ := os.Hostname() // a dead letter can do without
-	return &Consumer{
+	c := &Consumer{
 		cfg: cfg, broker: broker, opts: opts, host: host, secrets: redact.Secrets(cfg),
-		handlers: map[string]*handler{},
-	}, nil
+		handlers: map[string]*handler{}, telemetry: telemetry.New(cfg, opts.TracerProvider, opts.MeterProvider),
+	}
+	c.watch = c.telemetry.WatchConsumer(broker, opts.Logger, c.readings)
+	return c, nil
 }
 
 // A run is one call of [Consumer.Run].
@@ -174,7 +188,7 @@ func (r *run) stopKeeper(ctx context.Context) {
 }
 
 // Close ends a [Consumer.Run] as the end of its context would, and waits for
-// it. The broker and the store stay open.
+// it. Then its metrics end. The broker and the store stay open.
 func (c *Consumer) Close() {
 	c.mu.Lock()
 	r := c.current
@@ -184,4 +198,5 @@ func (c *Consumer) Close() {
 		r.stop()
 		<-r.done
 	}
+	c.watch.Close()
 }

@@ -73,6 +73,7 @@ func (s *subscription) condemn(j *job, reason wire.Reason, f *failure) {
 			state.TraceID = fields[1]
 		}
 	}
+	state.Follow(state.Traceparent)
 }
 
 func (s *subscription) record(state *wire.State, f *failure) {
@@ -94,6 +95,7 @@ func (s *subscription) stateOf(j *job) *wire.State {
 		j.state.ID = uuid.Must(uuid.NewV7()).String() // crypto/rand does not fail
 	}
 	j.state.Topic, j.state.Key = j.topic, j.attempt.Key
+	j.trail.Save(j.state)
 	return j.state
 }
 

@@ -28,7 +28,9 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 	if !dead {
 		out.Route, out.Delay = adapters.ToGroup, max(time.Until(j.state.Due), minDelay)
 	}
+	span := s.telemetry.Forward(s.settling, j.item())
 	err := s.send(out, j.state)
+	span.End(err)
 	switch {
 	case err != nil:
 		s.log.Error("a copy could not be stored; its message stays with the broker",
@@ -44,7 +46,7 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 	switch {
 	case err == nil:
 		if dead {
-			s.handler.counts.deadLettered.Add(1)
+			s.handler.counts.countLetter(j.state.Reason)
 			s.noteBurial(j)
 		}
 		s.ack(j)

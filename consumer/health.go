@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/ferry/ferry/internal/telemetry"
 )
 
 // stuckGrace is how long a handler may ignore its timeout before health shows it.
@@ -85,7 +87,11 @@ type Stats struct {
 	Unkeyed      int64 // those of Done that had no idempotency key
 }
 
-type counts struct{ done, duplicates, filtered, retried, deadLettered, unkeyed atomic.Int64 }
+type counts struct {
+	done, duplicates, filtered, retried, deadLettered, unkeyed atomic.Int64
+
+	letters [len(telemetry.Reasons)]atomic.Int64
+}
 
 // Stats returns the counts so far, which are zero for a subscription that has
 // no handler.

@@ -98,7 +98,7 @@ func revive(state *wire.State, from message.Origin) *wire.State {
 		return &wire.State{
 			ID:    uuid.NewSHA1(uuid.Nil, fmt.Append(nil, state.ID, from)).String(),
 			Group: state.Group, Topic: state.Topic, Origin: state.Origin, Time: state.Time,
-			Key: state.Key, Replays: state.Replays + 1,
+			Key: state.Key, Replays: state.Replays + 1, Traceparent: state.Traceparent,
 		}
 	}
 	if time.Until(state.Due) > retry.MaxDelay+time.Hour {

@@ -11,6 +11,7 @@ import (
 	"github.com/ferry/ferry/internal/intx"
 	"github.com/ferry/ferry/internal/lanes"
 	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/message"
 )
@@ -39,6 +40,8 @@ type job struct {
 	called   bool         // this turn reached the handler
 	pass     breaker.Pass // for this turn
 	cohort   *cohort      // set while a failed batch is narrowed down
+	trail    telemetry.Trail
+	span     *telemetry.Call // of this turn's call, which one job of a batch has
 
 	// These are guarded by subscription.mu.
 	entry    lanes.Entry[*job]

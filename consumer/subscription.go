@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/lanes"
 	"github.com/ferry/ferry/internal/quiet"
 	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/telemetry"
 )
 
 // After the drain time, a shutdown takes at most the sum of these.
@@ -36,6 +37,8 @@ type subscription struct {
 	log      *slog.Logger   // drops repeats
 	keeper   *claims.Keeper // nil without a store, and so is gate
 	gate     *gate
+
+	telemetry *telemetry.Subscription
 
 	limitDelay func(attempt int, asked time.Duration) time.Duration
 	firstStep  time.Duration
@@ -76,7 +79,7 @@ func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	cfg := c.cfg.Subscriptions[name]
 	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
 	return &subscription{
-		consumer: c, name: name, cfg: cfg, handler: h,
+		consumer: c, name: name, cfg: cfg, handler: h, telemetry: c.telemetry.Subscription(name),
 		limitDelay: c.cfg.DelayLimiter(name), firstStep: route.Steps(cfg)[0],
 		log:     quiet.Logger(c.opts.Logger).With("subscription", name),
 		flow:    newFlow(cfg),

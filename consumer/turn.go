@@ -35,6 +35,7 @@ func (s *subscription) work(j *job) {
 	defer func() {
 		if j != nil { // the handler called runtime.Goexit, which nothing can stop
 			f := goexit()
+			j.endSpan(f)
 			s.tasks.Go(func() { s.work(s.endTurn(j, s.judge(j, f))) })
 		}
 	}()
@@ -84,6 +85,7 @@ func (s *subscription) turn(j *job) ending {
 	if !ok {
 		return interrupted
 	}
+	ctx, j.span = s.telemetry.Process(ctx, j.item())
 	var tx *intx.Call
 	if s.keeper != nil {
 		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), nil)
@@ -93,6 +95,7 @@ func (s *subscription) turn(j *job) ending {
 	f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) })
 	j.tx = tx.End()
 	f = s.orRefusal(j, f)
+	j.endSpan(f)
 	if e, settled := s.byTransaction(j, f); settled {
 		return e
 	}

@@ -22,16 +22,19 @@ import (
 // has reported the failure, are refused with [ErrKeyStopped].
 func (p *Producer) PublishAsync(ctx context.Context, m *message.Message) (*Result, error) {
 	c := newCall(ctx)
-	out, err := p.prepare(ctx, &c, m)
+	out, span, err := p.prepare(ctx, &c, m)
 	if err != nil {
 		return nil, err
 	}
-	e := &entry{size: sizeOf(&out), result: &Result{done: make(chan struct{})}}
+	e := &entry{size: sizeOf(&out), result: &Result{done: make(chan struct{})}, span: span}
 	if most := int64(p.buffer.limit.Bytes); e.size > most {
-		return nil, about(out.Topic, fmt.Errorf("%w: it has %d bytes, and producer.buffer.bytes is %d: raise that, or use Publish", ErrTooLarge, e.size, most))
+		err = fmt.Errorf("%w: it has %d bytes, and producer.buffer.bytes is %d: raise that, or use Publish", ErrTooLarge, e.size, most)
+	} else {
+		e.message = detach(out, e.size)
+		err = p.buffer.add(ctx, e)
 	}
-	e.message = detach(out, e.size)
-	if err := p.buffer.add(ctx, e); err != nil {
+	if err != nil {
+		span.End(err)
 		return nil, about(out.Topic, err)
 	}
 	return e.result, nil
@@ -62,6 +65,7 @@ func (p *Producer) Close(ctx context.Context) error {
 	await(ctx, epochs)
 	p.end()
 	p.buffer.senders.Wait()
+	p.watch.Close()
 	p.buffer.ping.wait()
 	for _, l := range p.bounds {
 		l.wait()

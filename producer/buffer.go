@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 )
 
@@ -27,6 +28,7 @@ type entry struct {
 	size    int64
 	result  *Result
 	epoch   *epoch
+	span    *telemetry.Send
 }
 
 // A waiter is a call that waits for room.
@@ -183,6 +185,7 @@ func (b *buffer) finish(e *entry, err error, resume func()) {
 	b.messages--
 	b.bytes -= e.size
 	e.result.err, e.result.resume = err, resume
+	e.span.End(err) // first, so that whoever has waited finds it ended
 	close(e.result.done)
 	e.epoch.finish(err)
 }

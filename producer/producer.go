@@ -10,10 +10,14 @@ import (
 	"log/slog"
 	"time"
 
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/enforce"
 	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/producer/internal/outgoing"
 )
@@ -25,6 +29,11 @@ const defaultTimeout = 30 * time.Second
 type Options struct {
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
+
+	// TracerProvider and MeterProvider default to OpenTelemetry's global ones, even
+	// if those are set later. The buffer is reported until [Producer.Close].
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
 }
 
 // A Producer publishes to one broker. It is safe for concurrent use, and
@@ -35,6 +44,9 @@ type Producer struct {
 	bounds bounds
 	pace   *pace
 	buffer *buffer
+
+	telemetry *telemetry.Telemetry
+	watch     *telemetry.Watch
 
 	life context.Context // ends when Close stops waiting
 	end  context.CancelFunc
@@ -61,6 +73,12 @@ func NewWith(cfg config.Config, broker adapters.Broker, opts Options) (*Producer
 	p.life, p.end = context.WithCancel(context.Background())
 	p.bounds = newBounds(p.life, cfg, broker, log)
 	p.buffer = newBuffer(p, cfg, log)
+	p.telemetry = telemetry.New(cfg, opts.TracerProvider, opts.MeterProvider)
+	p.watch = p.telemetry.WatchProducer(func() telemetry.Buffer {
+		messages, bytes := p.bufferUse()
+		limit := p.buffer.limit
+		return telemetry.Buffer{Messages: int64(messages), MessageLimit: int64(limit.Messages), Bytes: bytes, ByteLimit: int64(limit.Bytes)}
+	})
 	return p, nil
 }
 
@@ -74,7 +92,8 @@ func NewWith(cfg config.Config, broker adapters.Broker, opts Options) (*Producer
 //
 // Inside a handler, it adds the correlation-id, traceparent and tracestate
 // headers of the message being handled, unless they are set. The correlation id
-// of a message that has none is its ID.
+// of a message that has none is its ID. With a tracer provider, a message that has
+// no traceparent gets that of its own span, a child of the span in ctx.
 func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error {
 	var failures *Error
 	fail := func(i int, err error) {
@@ -86,14 +105,25 @@ func (p *Producer) Publish(ctx context.Context, msgs ...*message.Message) error 
 
 	c := newCall(ctx)
 	batch := make([]adapters.Outgoing, 0, len(msgs))
+	var spans map[int]*telemetry.Send // by place in the batch
 	for i, m := range msgs {
-		if out, err := p.prepare(ctx, &c, m); err != nil {
+		out, span, err := p.prepare(ctx, &c, m)
+		if err != nil {
 			fail(i, err)
-		} else {
-			batch = append(batch, adapters.Outgoing{Message: out})
+			continue
 		}
+		if span != nil {
+			if spans == nil {
+				spans = map[int]*telemetry.Send{}
+			}
+			spans[len(batch)] = span
+		}
+		batch = append(batch, adapters.Outgoing{Message: out})
 	}
 	p.sendInTurn(ctx, batch)
+	for i := range batch {
+		spans[i].End(batch[i].Err)
+	}
 
 	for i := range msgs {
 		if failures != nil && failures.Results[i] != nil {
@@ -119,18 +149,23 @@ type call struct {
 
 func newCall(ctx context.Context) call { return call{now: time.Now(), cause: running.From(ctx)} }
 
-// prepare returns m as it is to be sent, or its refusal. Every message passes
-// here, on its caller's goroutine and with its caller's context.
-func (p *Producer) prepare(ctx context.Context, c *call, m *message.Message) (message.Message, error) {
+// prepare returns m as it is to be sent and a span to end, or its refusal. Every
+// message passes here, on its caller's goroutine and with its caller's context.
+func (p *Producer) prepare(ctx context.Context, c *call, m *message.Message) (message.Message, *telemetry.Send, error) {
 	err := outgoing.Validate(m)
 	if err == nil {
 		err = p.topics.Check(m.Topic)
 	}
 	if err != nil {
-		return message.Message{}, fmt.Errorf("%w: %w", ErrRefused, err)
+		return message.Message{}, nil, fmt.Errorf("%w: %w", ErrRefused, err)
 	}
 	out := outgoing.Prepare(m, c.now, c.cause)
-	return out, about(m.Topic, p.bounds.check(ctx, m.Topic, &c.backlogs))
+	span := p.telemetry.Publish(ctx, &out, len(m.Headers))
+	if err := about(m.Topic, p.bounds.check(ctx, m.Topic, &c.backlogs)); err != nil {
+		span.End(err)
+		return message.Message{}, nil, err
+	}
+	return out, span, nil
 }
 
 // send is the one way to the broker. It leaves in each Err what the caller is to

@@ -11,6 +11,7 @@ type sighting struct {
 	now      time.Time
 	held     time.Time // of the oldest that this process holds, or zero
 	finished int64     // by this process, ever
+	stalled  bool      // see [Reading.Stalled]
 
 	backlog  adapters.Backlog // zero if the broker did not say
 	lookedAt time.Time
@@ -41,6 +42,10 @@ func (a *ager) age(s sighting) (time.Duration, bool) {
 			a.since = s.lookedAt
 		}
 		a.lookedAt, a.messages = s.lookedAt, *n
+	}
+
+	if s.backlog.Messages == nil && !s.stalled {
+		a.since = time.Time{} // it would have been given what was waiting
 	}
 
 	var age time.Duration

@@ -29,6 +29,7 @@ type Reading struct {
 	Paused          bool
 	Breaker         string    // empty if there is none
 	Oldest          time.Time // zero if it holds nothing
+	Stalled         bool      // it takes nothing in: it is not running, halted or cut off
 	Rebalancer      adapters.Rebalancer
 }
 
@@ -150,7 +151,7 @@ func (c *consumerWatch) observeGroup(ctx context.Context, o metric.Observer, r R
 	g := c.groups[r.Subscription]
 	own := g.own.option()
 	// A retry is not finished, so a consumer that only retries has not moved.
-	s := sighting{now: time.Now(), held: r.Oldest, finished: r.Done + r.Duplicates + r.Filtered + r.DeadLettered}
+	s := sighting{now: time.Now(), held: r.Oldest, stalled: r.Stalled, finished: r.Done + r.Duplicates + r.Filtered + r.DeadLettered}
 	if g.backlog != nil {
 		s.backlog, s.lookedAt, _ = g.backlog.get(ctx)
 		if depth, _, ok := g.depth.get(ctx); ok {
