@@ -1,0 +1,62 @@
+# Prometheus alert rules for services that use Ferry: see docs/operating.md.
+#
+# Each rule gives one alert for a subscription, however many instances it has.
+# They all report their group's figures, so those take max and never sum.
+groups:
+  - name: ferry
+    rules:
+      - alert: FerryMessageTooOld
+        expr: |
+          max by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
+            (ferry_consumer_oldest_message_age_seconds) > 600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.messaging_destination_subscription_name }} has a message that is {{ $value | humanizeDuration }} old"
+          runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#a-backlog-is-growing
+
+      # The letters that the instances wrote stand in while the broker's count is unknown.
+      - alert: FerryDeadLetters
+        expr: |
+          (
+            max by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
+              (ferry_group_dead_letters)
+            or
+            sum by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
+              (increase(ferry_consumer_dead_letters_total[15m]))
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.messaging_destination_subscription_name }} has dead letters: {{ $value | printf "%.0f" }}'
+          runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#dead-letters-are-piling-up
+
+      # A broker that keeps messages for ever reports no retention, and never alerts.
+      - alert: FerryRetentionRisk
+        expr: |
+          max by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
+            (ferry_consumer_oldest_message_age_seconds)
+          /
+          min by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
+            (ferry_group_retention_seconds)
+          > 0.5
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.messaging_destination_subscription_name }} may lose messages: its oldest is at {{ $value | humanizePercentage }} of the broker's retention"
+          runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#a-backlog-is-growing
+
+      # Each instance has a breaker of its own. The window keeps one that tries to
+      # recover, and opens again, from restarting the wait.
+      - alert: FerryBreakerOpen
+        expr: |
+          sum by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
+            (max_over_time(ferry_consumer_breaker{ferry_state="open"}[90s])) > 0
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.messaging_destination_subscription_name }} is held up by its breaker, on {{ $value }} of its instances"
+          runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#the-breaker-is-open
