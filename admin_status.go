@@ -61,7 +61,8 @@ type SubscriptionStatus struct {
 	RateIn, RateOut, Growth *float64
 	Window                  time.Duration
 
-	// TimeToDrain is nil too if the backlog is not shrinking.
+	// TimeToDrain is nil too if the backlog is not shrinking. Like OldestAge, it is
+	// zero for an empty backlog only where the count is exact.
 	TimeToDrain *time.Duration
 
 	// Members are the running processes, and IdleMembers those that get no work.
@@ -79,8 +80,8 @@ type SubscriptionStatus struct {
 
 // A StatusWarning is something about a group that needs an operator.
 type StatusWarning struct {
-	// Code is near_retention, no_members, backlog_growing, retention_unchecked,
-	// hot_partition or idle_members. More may come.
+	// Code is backlog_unknown, near_retention, no_members, backlog_growing,
+	// retention_unchecked, hot_partition or idle_members. More may come.
 	Code string
 
 	// Text tells a person what would help. It may change, and may quote the broker.

@@ -98,7 +98,7 @@ func statusRow(s ferry.SubscriptionStatus) []string {
 		growth = "+" + growth
 	}
 	drain := orUnknown(s.TimeToDrain, trend.Duration)
-	if s.TimeToDrain == nil && s.Growth != nil {
+	if s.TimeToDrain == nil && s.Growth != nil && *s.Backlog > 0 {
 		drain = "not draining"
 	}
 	members := orUnknown(s.Members, func(n int) string {

@@ -29,6 +29,8 @@ type Look struct {
 	Exact bool
 }
 
+func (l Look) isEmpty() bool { return l.Exact && is(l.Messages, 0) }
+
 // Keep adds l to looks, and drops those from more than span before it. The one
 // just before it always stays.
 func Keep(looks []Look, l Look, span time.Duration) []Look {
@@ -58,7 +60,10 @@ func Read(looks []Look) Reading {
 			r.In, r.Out = new(float64(h.arrived)/seconds), new(float64(h.arrived-h.end().level)/seconds)
 		}
 	}
-	if last.Messages != nil {
+	switch {
+	case last.isEmpty():
+		r.Drain = new(time.Duration(0))
+	case last.Messages != nil && *last.Messages > 0:
 		r.Drain = h.drain(*last.Messages, jitter(last, r))
 	}
 	r.Warnings = warnings(looks, h, r)
@@ -69,7 +74,7 @@ func age(l Look) *time.Duration {
 	switch {
 	case l.Oldest != nil:
 		return new(max(0, l.At.Sub(*l.Oldest))) // the broker's clock may be ahead
-	case l.Exact && is(l.Messages, 0):
+	case l.isEmpty():
 		return new(time.Duration(0))
 	}
 	return nil
@@ -164,9 +169,6 @@ func (h history) before(d time.Duration) point {
 }
 
 func (h history) drain(backlog int64, jitter float64) *time.Duration {
-	if backlog == 0 {
-		return new(time.Duration(0))
-	}
 	// Otherwise a burst would hide its own draining for as long as it is in view.
 	from, end := h.peak(), h.end()
 	if end.at-from.at < recent {

@@ -87,6 +87,7 @@ func TestRatesComeOnlyFromPublishingAndHandling(t *testing.T) {
 		{"growing", log(0, 0, 200, 100), "100 50 50 ?"},
 		{"standing", log(50, 50, 50, 50), "0 0 0 ?"},
 		{"empty", log(50, 0, 70, 0), "10 10 0 0s"},
+		{"members may hold the rest", queue(2*s, 100, 0), "? ? -50 ?"},
 		{"commits in steps are smoothed", log(0, 0, 100, 100, 200, 0, 300, 100, 400, 0), "50 50 0 0s"},
 		{"a commit's step is not draining", log(9000, 5000, 11000, 4600), "1000 1200 -200 ?"},
 		{"a queue drains", queue(2*s, 1000, 900), "? ? -50 18s"},
@@ -150,6 +151,8 @@ func TestWarningsAreRaisedByTroubleAndByNothingElse(t *testing.T) {
 		{"growth that has stopped", queue(10*s, 0, 1000, 1000), ""},
 		{"a rewind", log(9000, 0, 9000, 9000), ""},
 		{"one look", queue(0, 9000), ""},
+		{"a burst that may have no reader", with(queue(2*s, 0, 200), aged(s)), Growing},
+		{"no count", []Look{{At: start}}, BacklogUnknown},
 
 		{"half the retention", with(log(5, 5), aged(4*day), kept(7*day)), NearRetention},
 		{"well within the retention", with(log(5, 5), aged(3*day), kept(7*day)), ""},
@@ -189,7 +192,7 @@ func TestWarningsAreRaisedByTroubleAndByNothingElse(t *testing.T) {
 		var codes []string
 		for _, w := range Read(tt.looks).Warnings {
 			codes = append(codes, w.Code)
-			if !strings.Contains(strings.ToLower(w.Text), "scale") {
+			if w.Code != BacklogUnknown && !strings.Contains(strings.ToLower(w.Text), "scale") {
 				t.Errorf("%s: no remedy in %q", tt.name, w.Text)
 			}
 		}

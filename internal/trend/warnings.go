@@ -11,6 +11,7 @@ import (
 
 // The codes of warnings. Scripts depend on them.
 const (
+	BacklogUnknown     = "backlog_unknown"
 	NearRetention      = "near_retention"
 	NoMembers          = "no_members"
 	Growing            = "backlog_growing"
@@ -26,7 +27,7 @@ const (
 	// need more, since producers fill one partition's batch at a time.
 	hotRatio, hotBacklog, hotArrivals = 3, 100, 500
 
-	// A group keeps up while nothing has waited this long, whatever it counts.
+	// A running group keeps up while nothing has waited this long, whatever it counts.
 	fresh = 5 * time.Second
 
 	// A backlog stands still once it has not changed for this long.
@@ -40,12 +41,16 @@ type Warning struct{ Code, Text string }
 func warnings(looks []Look, h history, r Reading) (all []Warning) {
 	// A restart or a rebalance can spoil one look at the members, so it takes two.
 	last, previous := looks[len(looks)-1], looks[max(0, len(looks)-2)]
-	keepsUp := r.Age != nil && *r.Age < fresh && !is(last.Members, 0)
+	keepsUp := r.Age != nil && *r.Age < fresh && last.Members != nil && *last.Members > 0
 	grows := !keepsUp && h.grows(last, r)
 	warn := func(code, text string) {
 		if text != "" {
 			all = append(all, Warning{code, text})
 		}
+	}
+	if last.Messages == nil {
+		warn(BacklogUnknown, "The broker gave no count, so a backlog would go unnoticed. On SQS, name a group's topics (--topic). "+
+			"Otherwise compare the permissions with ferry topology plan --offline, or look again.")
 	}
 	warn(NearRetention, nearRetention(last, r))
 	warn(NoMembers, noMembers(previous, last))
@@ -128,7 +133,7 @@ func idleMembers(previous, l Look) string {
 // hotPartition takes one topic's partitions.
 func hotPartition(partitions []adapters.PartitionBacklog, arrivals []int64, keepsUp bool) string {
 	const remedy = "One member does all of a partition's work, so more instances will not help: " +
-		"spread the keys, scale by concurrency, or throttle the producer of the busy key."
+		"scale by concurrency if it has many keys, or else spread the busy key or throttle its producer."
 	backlogs := make([]int64, len(partitions))
 	for i, p := range partitions {
 		backlogs[i] = p.Messages
