@@ -14,10 +14,10 @@ import (
 //
 //   - /livez is 503 only for what a restart mends: a handler that ignores its
 //     timeout, or a [Client.Run] that has failed.
-//   - /readyz is 503 before Run has joined, from the start of the drain, and while
-//     the broker does not answer or [Client.Health] is bad. A client with no handler
-//     and no Run is ready while its broker answers, so call [Client.Handle] before
-//     serving. A pause or an open breaker leaves it ready.
+//   - /readyz is 503 before Run has subscribed, from the start of the drain, and
+//     while the broker does not answer or [Client.Health] is bad. A client with no
+//     handler and no Run is ready while its broker answers, so call [Client.Handle]
+//     before serving. A pause or an open breaker leaves it ready.
 //   - /status is JSON, which docs/operating.md describes.
 //
 // Answers hold no secret, but name hosts and queues: keep them off a public port.
