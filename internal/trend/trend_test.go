@@ -149,6 +149,7 @@ func TestWarningsAreRaisedByTroubleAndByNothingElse(t *testing.T) {
 		{"an estimate's wobble", queue(2*s, 1_000_000, 1_000_500), ""},
 		{"a burst that is past its peak", queue(2*s, 0, 1000, 900), ""},
 		{"growth that has stopped", queue(10*s, 0, 1000, 1000), ""},
+		{"a burst that drains by fits", queue(10*s, 0, 1000, 992, 995), ""},
 		{"a rewind", log(9000, 0, 9000, 9000), ""},
 		{"one look", queue(0, 9000), ""},
 		{"a burst that may have no reader", with(queue(2*s, 0, 200), aged(s)), Growing},
