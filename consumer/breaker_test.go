@@ -1,6 +1,7 @@
 package consumer_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -233,6 +234,41 @@ func TestCallsFromBeforeItOpenedNeitherCloseNorReopenTheBreaker(t *testing.T) {
 		pass(27 * time.Second)
 		r.wantBreaker(m, consumer.BreakerClosed)
 	})
+}
+
+func TestCallsThatFailLateDoNotPutTheProbeOff(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Timeout: 4 * time.Second, Breaker: config.Breaker{Failures: 2}, Retry: retries(2, time.Hour)}}, func(r *rig) {
+		r.publish("hangs1", "hangs2", "fails1", "fails2")
+		r.start(func(ctx context.Context, m *message.Message) error {
+			return cmp.Or(only("hangs", untilCancelled)(ctx, m), only("fails", fail)(ctx, m))
+		})
+		r.publish("probe")
+		pass(5 * time.Second)
+		r.wantRuns("probe", "probe#1")
+	})
+}
+
+func TestAnOpenBreakerTakesInMoreOnlyToFindAProbe(t *testing.T) {
+	// With one attempt nothing is left to probe with. With many, poison always is.
+	for attempts, by := range map[int]time.Duration{1: 5 * time.Second, 100: 10 * time.Second} {
+		s := sub{Ordering: config.OrderingStrict, Breaker: config.Breaker{Failures: 2}, Retry: retries(attempts, time.Second)}
+		withRig(t, setup{Subscription: s}, func(r *rig) {
+			m := r.start(only("fails", fail))
+			r.publish("done/d")
+			pass(time.Second)
+			r.publish("fails1/a", "fails2/b")
+			pass(0)
+			r.publish("done/d") // ends the receive that was under way
+			pass(0)
+			r.publish("healthy/c")
+			pass(time.Second)
+			if held := m.status().Buffered; held > 3 {
+				r.Errorf("%d are held", held)
+			}
+			pass(by)
+			r.wantRuns("healthy", "healthy#1")
+		})
+	}
 }
 
 func TestAProbeThatSaysNothingIsFollowedAtOnce(t *testing.T) {

@@ -17,6 +17,7 @@ func TestRateLimitSpacesMessagesAndSavesNothingUp(t *testing.T) {
 	for _, s := range []sub{{RateLimit: 20}, {RateLimit: 0.5}, {RateLimit: 20, Batch: config.Batch{Size: 100}}} {
 		withRig(t, setup{Subscription: s, noStore: true}, func(r *rig) {
 			m := r.startEither(s, taking(time.Millisecond))
+			r.publish("long ago")
 			pass(time.Hour)
 			r.publish(keyed("m", 300)...)
 			for _, window := range []time.Duration{1980 * time.Millisecond, 2 * time.Second, 2 * time.Second} {
@@ -118,7 +119,7 @@ func TestResumeDuringADrainFetchesNothing(t *testing.T) {
 func TestStaleMessagesAreShedUnrunAndAReplayOfThemRuns(t *testing.T) {
 	withRig(t, setup{Subscription: sub{MaxAge: time.Minute, Concurrency: 1, Timeout: time.Hour, Retry: retries(3, 2*time.Minute)}}, func(r *rig) {
 		r.start(func(ctx context.Context, m *message.Message) error {
-			if m.ID == "slow" {
+			if strings.HasPrefix(m.ID, "slow") {
 				time.Sleep(61 * time.Second)
 			}
 			return only("retried", first(1, fail))(ctx, m)
@@ -140,9 +141,11 @@ func TestStaleMessagesAreShedUnrunAndAReplayOfThemRuns(t *testing.T) {
 		}
 		queue, err := deadletter.NewQueue(r.cfg, r.broker, "billing")
 		r.must(err)
+		r.publish("slower")
+		pass(0)
 		_, err = queue.Replay(r.Context(), deadletter.Filter{IDs: []string{letters[0].ID}}, deadletter.Options{})
 		r.must(err)
-		pass(time.Second)
+		pass(time.Hour)
 		r.wantRuns("waited", "waited#1")
 	})
 }

@@ -26,12 +26,11 @@ type Breaker struct {
 	state State
 	since time.Time // it came to that state, or its last probe failed
 
-	latest         Pass
-	probe          Pass // zero unless one is out
-	tripped        Pass // the call whose failure opened it
-	lastBeforeOpen Pass
-	worked         Pass      // the latest to succeed
-	workedAt       time.Time // a message that had failed by then may be poison
+	latest   Pass
+	probe    Pass      // zero unless one is out
+	tripped  Pass      // the call whose failure opened it
+	worked   Pass      // the latest to succeed
+	workedAt time.Time // a message that had failed by then may be poison
 
 	streak streak
 	rotation
@@ -111,15 +110,14 @@ func (b *Breaker) Failed(now time.Time, p Pass, key uint64, first time.Time) {
 	case p < b.worked:
 		// A later call succeeded, so this is slow poison, and its retries will be too.
 		b.workedAt = now
-	case p <= b.lastBeforeOpen:
+	case b.state == Open:
 		// It was running when the breaker opened, which it has no more to say about.
 	case !first.IsZero() && !first.After(b.workedAt):
 		// Others have succeeded since it began to fail, so the fault may be its own.
 		// If these counted, the retries of some poison would pass for an outage.
 	default:
 		if b.streak.add(key); b.streak.length >= b.threshold && b.streak.besideWorst() >= max(b.threshold/4, 1) {
-			b.state, b.since, b.probes = Open, now, 0
-			b.tripped, b.lastBeforeOpen = p, b.latest
+			b.state, b.since, b.tripped, b.probes = Open, now, p, 0
 			b.streak.reset()
 		}
 	}
