@@ -24,6 +24,8 @@ func TestImportsPointDown(t *testing.T) {
 	drivers := []string{kafka, amqp, aws, sqlite, pgx, module + "adapters/"}
 	engine := []string{module + "consumer", module + "idempotency", module + "retry", module + "deadletter", module + "producer"}
 	for pkg, banned := range map[string][]string{
+		strings.TrimSuffix(module, "/"): {"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "github.com/prometheus/"},
+
 		"message":              {"github.com/", "golang.org/"},
 		"config":               drivers,
 		"consumer":             drivers,

@@ -143,3 +143,18 @@ func FuzzAnyHeadersDecodeAndAnyStateFitsItsCap(f *testing.F) {
 		}
 	})
 }
+
+func TestTraceparentIsValidatedAndGivesWayToTheRest(t *testing.T) {
+	const good = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	for _, text := range []string{good, good + "0", strings.ToUpper(good), "00-" + strings.Repeat("0", 32) + good[35:], good[:36] + "0000000000000000-01", "00"} {
+		read, followed := ParseState([]byte(`{"v":1,"traceparent":"`+text+`"}`)), State{Reason: Permanent}
+		followed.Follow(text)
+		if kept := text == good; (read.Traceparent == text) != kept || (followed.TraceID == good[3:35]) != kept {
+			t.Errorf("%s: read %+v, followed %+v", text, read, followed)
+		}
+	}
+	traced := State{Traceparent: good}
+	if ParseState(traced.Encode(MaxState)).Traceparent != good || !slices.Equal(traced.Encode(0), new(State).Encode(0)) {
+		t.Errorf("wrote %s, and with no room %s", traced.Encode(MaxState), traced.Encode(0))
+	}
+}
