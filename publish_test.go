@@ -124,7 +124,13 @@ func relayThroughRefusals(t *testing.T, client *ferry.Client, path, words string
 	must(client.Publish(t.Context(), &ferry.Message{Topic: "orders"}, &ferry.Message{Topic: "orders"}))
 	time.Sleep(2 * time.Second)
 	go client.Run(t.Context()) //nolint:errcheck // Close ends it
-	await("a refusal", func() bool { return strings.Contains(fmt.Sprint(client.Health()), words) })
+	await("a refusal", func() bool {
+		var n int
+		must(db.QueryRow("SELECT count(*) FROM ferry_outbox WHERE instr(error, ?) > 0", words).Scan(&n))
+		return n > 0
+	})
+	time.Sleep(time.Second)
+	must(client.Health())
 	close(refused)
 	await("every row", func() bool { return client.Stats("billing").Done >= 14 })
 	must(client.Close())

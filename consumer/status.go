@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/breaker"
 )
@@ -77,8 +78,10 @@ func (r *run) find(name string) *subscription {
 func (s *subscription) describe(status *Status) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status.Running, status.Buffered = s.source != nil, len(s.jobs)
-	status.Draining, status.Stuck = status.Running && s.admitting.Err() != nil, s.stuckCalls()
+	group, rebalances := s.source.(adapters.Rebalancer)
+	status.Running = s.source != nil && (!rebalances || group.Rebalances() > 0)
+	status.Draining = s.source != nil && s.admitting.Err() != nil
+	status.Buffered, status.Stuck = len(s.jobs), s.stuckCalls()
 	if b := s.flow.breaker; b != nil {
 		status.Breaker = breakerStates[b.State(time.Now())]
 	}

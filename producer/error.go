@@ -27,6 +27,10 @@ var (
 	// [ErrRefused].
 	ErrBacklog = fmt.Errorf("%w: the backlog is over its bound", ErrRefused)
 
+	// ErrRateLimited refuses a message whose context ended, or would have, before its
+	// turn under producer.rate_limit. It wraps [ErrRefused].
+	ErrRateLimited = fmt.Errorf("%w: over the rate limit", ErrRefused)
+
 	// ErrKeyStopped refuses an asynchronous publish to an ordered topic, because it
 	// could overtake one that failed. It wraps [ErrRefused].
 	ErrKeyStopped = fmt.Errorf("%w: the key is stopped", ErrRefused)

@@ -49,9 +49,9 @@ func (p *pace) wait(ctx, life context.Context, n int) error {
 	case life.Err() != nil:
 		return fmt.Errorf("%w %s", errClosed, missed)
 	case ctx.Err() != nil:
-		return fmt.Errorf("%w: %w %s", ErrRefused, ctx.Err(), missed)
+		return fmt.Errorf("%w: %w %s", ErrRateLimited, ctx.Err(), missed)
 	default:
-		return fmt.Errorf("%w: %w %s: allow more time, or raise the limit", ErrRefused, context.DeadlineExceeded, missed)
+		return fmt.Errorf("%w: %w %s: allow more time, or raise the limit", ErrRateLimited, context.DeadlineExceeded, missed)
 	}
 }
 

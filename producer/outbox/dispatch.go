@@ -8,6 +8,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/ferry/ferry/producer"
 )
 
 const (
@@ -51,6 +53,7 @@ type outcome struct {
 	turn      int64
 	confirmed int
 	sendErr   error // of a row that will be tried again
+	throttled bool  // a row was held back by the producer's own limits, which is no failure
 	tableErr  error
 }
 
@@ -161,11 +164,11 @@ func (d *dispatcher) finish(o outcome) bool {
 	s := d.state(o.queue)
 	d.rounds[s.round]--
 	s.round, s.turn, s.tableErr = idle, o.turn, o.tableErr
-	if o.sendErr != nil {
+	if o.sendErr != nil || o.throttled {
 		d.state(queue{o.topic, true}).sendErr = o.sendErr // where the row is now
 	}
 	// Ready rows never wait for those that failed before them.
-	if o.tableErr != nil || o.failing && o.sendErr != nil && o.confirmed == 0 {
+	if o.tableErr != nil || o.failing && (o.sendErr != nil || o.throttled) && o.confirmed == 0 {
 		s.restUntil = time.Now().Add(d.timing.rest)
 	}
 	return o.confirmed > 0
@@ -208,6 +211,9 @@ func (r *relay) round(ctx context.Context, q queue, turn int64) outcome {
 		switch {
 		case res.fate == confirmed:
 			o.confirmed++
+		case errors.Is(res.err, producer.ErrBacklog) || errors.Is(res.err, producer.ErrRateLimited):
+			o.throttled = true
+			r.delays.Do(func() { r.log.Warn("the producer's limits are delaying the outbox", "error", res.err) })
 		case res.fate == failed && o.sendErr == nil:
 			o.sendErr = fmt.Errorf("row %d: %w", res.seq, res.err)
 		case res.fate == refused:

@@ -56,6 +56,7 @@ type relay struct {
 	timing    timing
 	owner     int64
 	warnings  rate.Sometimes
+	delays    rate.Sometimes
 
 	stop     context.CancelFunc
 	stopping <-chan struct{}
@@ -78,8 +79,8 @@ func (o *Outbox) Relay(ctx context.Context, p Publisher) error {
 	defer stop()
 	r := &relay{
 		table: o.table, publisher: p, log: o.log, secrets: o.secrets, timing: o.timing, owner: rand.Int64(),
-		warnings: rate.Sometimes{Interval: 10 * time.Second},
-		stop:     stop, stopping: ctx.Done(), done: make(chan struct{}),
+		warnings: rate.Sometimes{Interval: 10 * time.Second}, delays: rate.Sometimes{Interval: time.Minute},
+		stop: stop, stopping: ctx.Done(), done: make(chan struct{}),
 	}
 	if err := o.begin(r); err != nil {
 		return err
@@ -117,8 +118,8 @@ func (o *Outbox) end(r *relay) {
 }
 
 // Health is nil while [Outbox.Relay] is at work or stands by, and neither the
-// database nor the broker fails it. Rows that are set aside do not count: see
-// [Outbox.Backlog].
+// database nor the broker fails it. Rows that are set aside, or that wait for the
+// producer's limits, do not count: see [Outbox.Backlog].
 func (o *Outbox) Health() error {
 	o.mu.Lock()
 	r := o.relay
