@@ -13,7 +13,6 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/consumer"
-	memorystore "github.com/ferry/ferry/idempotency/memory"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/producer"
 )
@@ -31,7 +30,7 @@ func TestGlobalsThatAreSetLaterAreUsed(t *testing.T) {
 	withRig(t, config.Subscription{}, func(r *rig) {
 		p, err := producer.New(r.cfg, r.broker)
 		r.must(err)
-		c, err := consumer.New(r.cfg, r.broker, consumer.Options{Store: memorystore.New()})
+		c, err := consumer.New(r.cfg, r.broker, consumer.Options{Store: r.store})
 		r.must(err)
 		tenants := make(chan string, 2)
 		r.must(c.Handle("billing", message.HandlerFunc(func(ctx context.Context, _ *message.Message) error {

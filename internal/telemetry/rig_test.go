@@ -27,6 +27,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/consumer"
 	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/idempotency"
 	memorystore "github.com/ferry/ferry/idempotency/memory"
 	"github.com/ferry/ferry/message"
 	"github.com/ferry/ferry/producer"
@@ -44,6 +45,7 @@ type rig struct {
 	*testing.T
 	cfg      config.Config
 	broker   *broker
+	store    idempotency.Store
 	producer *producer.Producer
 	db       *sql.DB // of the outbox
 
@@ -62,7 +64,7 @@ func withRig(t *testing.T, s config.Subscription, test func(*rig), readers ...sd
 		inner, err := memory.New(r.cfg, memory.Options{})
 		r.must(err)
 		r.must(inner.Provision(t.Context()))
-		r.broker = &broker{Broker: inner}
+		r.broker, r.store = &broker{Broker: inner}, memorystore.New()
 		r.producer, err = producer.NewWith(r.cfg, r.broker, producer.Options{Logger: silent, TracerProvider: r.tracers, MeterProvider: r.meters})
 		r.must(err)
 		t.Cleanup(func() { _ = r.producer.Close(context.Background()) }) // some tests leave a failure
@@ -123,7 +125,7 @@ func (r *rig) must(err error) {
 }
 
 func (r *rig) consumer() *consumer.Consumer {
-	c, err := consumer.New(r.cfg, r.broker, consumer.Options{Store: memorystore.New(), Logger: silent, TracerProvider: r.tracers, MeterProvider: r.meters})
+	c, err := consumer.New(r.cfg, r.broker, consumer.Options{Store: r.store, Logger: silent, TracerProvider: r.tracers, MeterProvider: r.meters})
 	r.must(err)
 	return c
 }

@@ -171,6 +171,16 @@ func TestRetryInPlaceAndAnUntracedReplayKeepTheTrace(t *testing.T) {
 	})
 }
 
+func TestRetryInPlaceKeepsItsTraceAcrossARestart(t *testing.T) {
+	withRig(t, config.Subscription{Ordering: config.OrderingStrict}, func(r *rig) {
+		r.publishForeign(order("a"))
+		r.start(func(context.Context, *message.Message) error { return errBoom }).Close()
+		r.start(succeed)
+		pass(time.Minute)
+		r.wantSpans("process1!", "process2 < process1 ~ process1")
+	})
+}
+
 func TestUsersTraceparentIsKept(t *testing.T) {
 	withRig(t, config.Subscription{}, func(r *rig) {
 		m := order("a")
