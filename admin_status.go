@@ -49,7 +49,8 @@ type SubscriptionStatus struct {
 	Backlog *int64
 
 	// OldestAge is how long ago the broker took the oldest of Backlog, and Retention
-	// how long it keeps one. Retention is nil too if there is no limit.
+	// how long it keeps one. OldestAge is nil too for a message that is dated in the
+	// future, and Retention if there is no limit.
 	OldestAge, Retention *time.Duration
 
 	// Retries are the unfinished retries and replays, due or not. DeadLetters are
@@ -61,8 +62,8 @@ type SubscriptionStatus struct {
 	RateIn, RateOut, Growth *float64
 	Window                  time.Duration
 
-	// TimeToDrain is nil too if the backlog is not shrinking. Like OldestAge, it is
-	// zero for an empty backlog only where the count is exact.
+	// TimeToDrain is nil too if the backlog is not measurably shrinking. Like OldestAge,
+	// it is zero for an empty backlog only where the count is exact.
 	TimeToDrain *time.Duration
 
 	// Members are the running processes, and IdleMembers those that get no work.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/internal/embedded"
+	"github.com/ferry/ferry/internal/trend"
 )
 
 var (
@@ -99,7 +100,9 @@ func (b *Broker) tallies(ctx context.Context, group string) (embedded.Tallies, e
 		var head []byte
 		err := rows.Scan(&topic, &t.Unfinished, &head)
 		t.Oldest, _ = recordTime(head)
-		if now := time.Now(); t.Oldest.After(now) {
+		if now := time.Now(); t.Oldest.Sub(now) > trend.MaxSkew {
+			t.Oldest = time.Time{}
+		} else if t.Oldest.After(now) {
 			t.Oldest = now
 		}
 		tallies[topic] = t

@@ -43,7 +43,7 @@ func TestALookCountsWhatIsHeldAndDatesTheFirstUnfinished(t *testing.T) {
 	shows(2, time.Minute) // free, and older than what is held
 }
 
-func TestAMessageDatedInTheFutureHasNoNegativeAge(t *testing.T) {
+func TestAMessageDatedInTheFutureHasNoAge(t *testing.T) {
 	t.Parallel()
 	b := open(t, billing(newPath(t)))
 	batch := orders("a1")
@@ -51,8 +51,8 @@ func TestAMessageDatedInTheFutureHasNoNegativeAge(t *testing.T) {
 	send(t, b, batch)
 	got, err := b.Backlog(t.Context(), "billing")
 	check(t, err)
-	if got.Oldest == nil || time.Since(*got.Oldest) < 0 {
-		t.Errorf("the oldest is from %v", got.Oldest)
+	if got.Oldest != nil || *got.Messages != 1 {
+		t.Errorf("the oldest of %d is from %v", *got.Messages, got.Oldest)
 	}
 }
 

@@ -30,7 +30,7 @@ or of those named. It only looks: twice, an interval apart, for the rates. A fig
 broker cannot give is unknown. Warnings exit 0; a subscription that cannot be measured exits 1.`,
 		Example: `  ferry status
   ferry status billing --watch
-  ferry status --json | jq -se 'all(.dead_letters == 0 and .warnings == [])'
+  ferry status --json --interval 15s | jq -se 'all(.dead_letters == 0 and .warnings == [])'
   ferry status --broker kafka://k1:9092 --group prod.billing --interval 10s`,
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 			names, directive := a.completeSubscription(cmd, nil, "")

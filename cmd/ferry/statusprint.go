@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -98,7 +99,7 @@ func statusRow(s ferry.SubscriptionStatus) []string {
 		growth = "+" + growth
 	}
 	drain := orUnknown(s.TimeToDrain, trend.Duration)
-	if s.TimeToDrain == nil && s.Growth != nil && *s.Backlog > 0 {
+	if notDraining(s) {
 		drain = "not draining"
 	}
 	members := orUnknown(s.Members, func(n int) string {
@@ -112,6 +113,14 @@ func statusRow(s ferry.SubscriptionStatus) []string {
 		orUnknown(s.Retries, number), orUnknown(s.DeadLetters, number),
 		orUnknown(s.RateIn, trend.Rate), orUnknown(s.RateOut, trend.Rate), growth, drain, members,
 	}
+}
+
+// notDraining tells a backlog that does not fall from one whose fall is too slight to measure.
+func notDraining(s ferry.SubscriptionStatus) bool {
+	if s.TimeToDrain != nil || s.Growth == nil || s.Backlog == nil || *s.Backlog == 0 {
+		return false
+	}
+	return *s.Growth >= 0 || slices.ContainsFunc(s.Warnings, func(w ferry.StatusWarning) bool { return w.Code == trend.Growing })
 }
 
 func orUnknown[T int | int64 | float64 | time.Duration](figure *T, format func(T) string) string {

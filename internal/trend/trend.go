@@ -18,6 +18,10 @@ const (
 	// recent is how long a backlog must have gone one way for that to count over
 	// what it did before.
 	recent = 10 * time.Second
+
+	// MaxSkew is how far ahead of ours the clock that stamped a message may be.
+	// A later stamp tells nothing of its age.
+	MaxSkew = 5 * time.Second
 )
 
 // A Look is what the broker said at one time.
@@ -60,11 +64,14 @@ func Read(looks []Look) Reading {
 			r.In, r.Out = new(float64(h.arrived)/seconds), new(float64(h.arrived-h.end().level)/seconds)
 		}
 	}
+	if r.Growth != nil {
+		h.jitter = jitter(last, r)
+	}
 	switch {
 	case last.isEmpty():
 		r.Drain = new(time.Duration(0))
 	case last.Messages != nil && *last.Messages > 0:
-		r.Drain = h.drain(*last.Messages, jitter(last, r))
+		r.Drain = h.leg().drain(*last.Messages)
 	}
 	r.Warnings = warnings(looks, h, r)
 	return r
@@ -72,8 +79,8 @@ func Read(looks []Look) Reading {
 
 func age(l Look) *time.Duration {
 	switch {
-	case l.Oldest != nil:
-		return new(max(0, l.At.Sub(*l.Oldest))) // the broker's clock may be ahead
+	case l.Oldest != nil && l.Oldest.Sub(l.At) <= MaxSkew:
+		return new(max(0, l.At.Sub(*l.Oldest)))
 	case l.isEmpty():
 		return new(time.Duration(0))
 	}
@@ -90,31 +97,40 @@ func jitter(l Look, r Reading) float64 {
 
 // A history is looks with every jump cut out, and the time that it took.
 type history struct {
-	points      []point // the first is zero
+	points      []point // one or more
+	jitter      float64
 	arrived     int64
 	byPartition []int64 // arrivals, in the order of the last look
 }
 
 type point struct {
-	at    time.Duration
-	level int64 // of the backlog
+	at     time.Duration
+	level  int64   // of the backlog, from 0 at the first look
+	levels []int64 // the same of each partition's
 }
 
 func newHistory(looks []Look) history {
 	last := looks[len(looks)-1]
 	h := history{points: make([]point, 1, len(looks)), byPartition: make([]int64, len(last.Partitions))}
+	h.points[0].levels = make([]int64, len(last.Partitions))
+	if last.Messages == nil {
+		return h // what a backlog did says nothing of one that is now unknown
+	}
 	for i, b := range looks[1:] {
 		a := looks[i]
-		if !samePartitions(b, last) || !follows(a, b) {
+		// In and out add up to the growth only if every step has its arrivals.
+		if !samePartitions(b, last) || !follows(a, b) || last.Arrived != nil && b.Arrived == nil {
 			continue
 		}
-		h.points = append(h.points, point{h.end().at + b.At.Sub(a.At), h.end().level + *b.Messages - *a.Messages})
+		next := point{h.end().at + b.At.Sub(a.At), h.end().level + *b.Messages - *a.Messages, slices.Clone(h.end().levels)}
 		if b.Arrived != nil {
 			h.arrived += *b.Arrived - *a.Arrived
 		}
 		for j, p := range b.Partitions {
 			h.byPartition[j] += p.Arrived - a.Partitions[j].Arrived
+			next.levels[j] += p.Messages - a.Partitions[j].Messages
 		}
+		h.points = append(h.points, next)
 	}
 	return h
 }
@@ -148,37 +164,68 @@ func samePartitions(a, b Look) bool {
 
 func (h history) end() point { return h.points[len(h.points)-1] }
 
-// peak is the last of the highest points.
-func (h history) peak() (peak point) {
-	for _, p := range h.points {
-		if p.level >= peak.level {
-			peak = p
+// noise is the most that a backlog may rise by and not be growing.
+func (h history) noise() float64 { return max(few, h.jitter) }
+
+// peak is the index of the last of the highest points.
+func (h history) peak() (peak int) {
+	for i, p := range h.points {
+		if p.level >= h.points[peak].level {
+			peak = i
 		}
 	}
 	return peak
 }
 
-// before is the last point at least d before the end, or else the first.
-func (h history) before(d time.Duration) point {
-	for _, p := range slices.Backward(h.points) {
-		if h.end().at-p.at >= d {
-			return p
+// trough is the index of the last of the lowest points, up to the one at last.
+func (h history) trough(last int) (trough int) {
+	for i, p := range h.points[:last+1] {
+		if p.level <= h.points[trough].level {
+			trough = i
 		}
 	}
-	return point{}
+	return trough
 }
 
-func (h history) drain(backlog int64, jitter float64) *time.Duration {
-	// Otherwise a burst would hide its own draining for as long as it is in view.
-	from, end := h.peak(), h.end()
-	if end.at-from.at < recent {
-		from = point{}
+// settled is the index of the last point that is not recent, or else 0.
+func (h history) settled() int {
+	for i, p := range slices.Backward(h.points) {
+		if h.end().at-p.at >= recent {
+			return i
+		}
 	}
-	fall := float64(from.level - end.level)
-	if fall <= jitter {
+	return 0
+}
+
+// rise is how far the backlog has gone up since the point at i.
+func (h history) rise(i int) float64 { return float64(h.end().level - h.points[i].level) }
+
+func (h history) span() time.Duration { return h.end().at - h.points[0].at }
+
+// leg keeps the points since the backlog last turned. Otherwise a burst would hide
+// its own draining for as long as it is in view, and a drain the rise that follows.
+func (h history) leg() history {
+	for {
+		turn, settled := 0, h.settled()
+		if peak := h.peak(); peak <= settled && -h.rise(peak) > h.jitter {
+			turn = peak
+		}
+		if trough := h.trough(settled); h.rise(trough) > h.noise() {
+			turn = max(turn, trough)
+		}
+		if turn == 0 {
+			return h
+		}
+		h.points = h.points[turn:]
+	}
+}
+
+func (h history) drain(backlog int64) *time.Duration {
+	fall := -h.rise(0)
+	if fall <= h.jitter {
 		return nil
 	}
-	if d := float64(backlog) / fall * float64(end.at-from.at); d < math.MaxInt64 {
+	if d := float64(backlog) / fall * float64(h.span()); d < math.MaxInt64 {
 		return new(time.Duration(d))
 	}
 	return nil

@@ -3,6 +3,7 @@ package trend
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -68,6 +69,18 @@ func retries(n int64) func(int, *Look)      { return func(_ int, l *Look) { l.Re
 func members(n ...int) func(int, *Look)     { return func(i int, l *Look) { l.Members = &n[i%len(n)] } }
 func idle(n ...int) func(int, *Look)        { return func(i int, l *Look) { l.Idle = &n[i%len(n)] } }
 
+// only applies a change to the looks with these numbers.
+func only(change func(*Look), numbers ...int) func(int, *Look) {
+	return func(i int, l *Look) {
+		if slices.Contains(numbers, i) {
+			change(l)
+		}
+	}
+}
+
+func noCount(l *Look)    { l.Messages = nil }
+func noArrivals(l *Look) { l.Arrived = nil }
+
 func show[T float64 | time.Duration](figure *T) string {
 	if figure == nil {
 		return "?"
@@ -93,6 +106,11 @@ func TestRatesComeOnlyFromPublishingAndHandling(t *testing.T) {
 		{"a queue drains", queue(2*s, 1000, 900), "? ? -50 18s"},
 		{"an estimate's wobble is not draining", queue(2*s, 1_000_000, 999_900), "? ? -50 ?"},
 		{"a burst drains", queue(10*s, 0, 1000, 900, 750), "? ? 25 1m0s"},
+		{"a second burst drains from its own peak", queue(10*s, 9000, 0, 3000, 2000), "? ? -233.33333333333334 20s"},
+		{"a rise that has stopped is not draining", queue(10*s, 9000, 0, 3000, 3000), "? ? -200 ?"},
+		{"a drain outlasts a commit's step", queue(5*s, 9000, 7000, 5000, 6000), "? ? -200 30s"},
+		{"the count is lost", with(log(0, 0, 200, 100, 400, 200), only(noCount, 2)), "? ? ? ?"},
+		{"arrivals were unknown", with(log(0, 0, 200, 200, 400, 400, 420, 400), only(noArrivals, 0, 1)), "10 10 0 ?"},
 		{"a dip is not draining", queue(2*s, 0, 1000, 2000, 1500), "? ? 250 ?"},
 		{"a drain of centuries", log(math.MaxInt64/2, math.MaxInt64/2, math.MaxInt64/2, math.MaxInt64/2-2), "0 1 -1 ?"},
 		{"topic recreated", log(9000, 9000, 10, 10), "? ? ? ?"},
@@ -120,7 +138,8 @@ func TestAgeIsZeroOnlyWhereNothingCanBeHidden(t *testing.T) {
 		want  string
 	}{
 		{"known", with(log(5, 5), aged(time.Minute)), "1m0s"},
-		{"the broker's clock is ahead", with(log(5, 5), aged(-time.Minute)), "0s"},
+		{"the broker's clock is ahead", with(log(5, 5), aged(-2*time.Second)), "0s"},
+		{"stamped in the future", with(log(5, 5), aged(-time.Minute)), "?"},
 		{"an empty log", log(5, 0), "0s"},
 		{"a log that does not tell", log(5, 5), "?"},
 		{"an empty queue", queue(0, 0), "?"},
@@ -154,6 +173,10 @@ func TestWarningsAreRaisedByTroubleAndByNothingElse(t *testing.T) {
 		{"one look", queue(0, 9000), ""},
 		{"a burst that may have no reader", with(queue(2*s, 0, 200), aged(s)), Growing},
 		{"no count", []Look{{At: start}}, BacklogUnknown},
+		{"the count is lost", with(queue(2*s, 100, 200, 300), only(noCount, 2)), BacklogUnknown},
+		{"growth after a quiet spell", queue(5*s, 9000, 0, 0, 0, 500), Growing},
+		{"slow growth after a fall", queue(10*s, 9000, 0, 5, 10, 15), Growing},
+		{"growth behind a future stamp", with(log(0, 0, 2000, 1500), aged(-time.Hour), members(1), kept(day)), Growing + " " + RetentionUnchecked},
 
 		{"half the retention", with(log(5, 5), aged(4*day), kept(7*day)), NearRetention},
 		{"well within the retention", with(log(5, 5), aged(3*day), kept(7*day)), ""},
@@ -171,6 +194,11 @@ func TestWarningsAreRaisedByTroubleAndByNothingElse(t *testing.T) {
 		{"one partition gets most", partitioned("a:0:0 a:0:0 a:0:0", "a:50:0 a:900:0 a:50:0"), HotPartition},
 		{"one partition holds most", twice("a:900:10 a:900:800"), HotPartition},
 		{"one in each topic", twice("a:900:10 a:900:800 b:900:800 b:900:0"), HotPartition + " " + HotPartition},
+		{"one waits its turn in a drain", partitioned("a:900:800 a:900:500", "a:900:800 a:900:100"), ""},
+		{"one waits its turn in a drain within the noise", partitioned("a:0:800 a:0:200", "a:400:800 a:400:100"), ""},
+		{"one waits its turn in a burst's drain", with(partitioned("a:0:0 a:0:0", "a:900:900 a:900:900", "a:900:900 a:900:100"), only(func(l *Look) { l.At = l.At.Add(recent) }, 2)), ""},
+		{"the fullest is falling", partitioned("a:900:800 a:900:0", "a:900:700 a:1000:100"), ""},
+		{"one look at the fullest", partitioned("a:900:800 a:900:0"), ""},
 		{"uneven", partitioned("a:0:0 a:0:0", "a:900:0 a:400:0"), ""},
 		{"a producer's batch", partitioned("a:0:0 a:0:0", "a:300:0 a:0:0"), ""},
 		{"a tiny backlog", twice("a:900:60 a:900:0"), ""},
@@ -199,6 +227,29 @@ func TestWarningsAreRaisedByTroubleAndByNothingElse(t *testing.T) {
 		}
 		if got := strings.Join(codes, " "); got != tt.want {
 			t.Errorf("%s: got %q, want %q", tt.name, got, tt.want)
+		}
+	}
+}
+
+func TestARiseAfterAFallIsGrowthAtItsOwnRate(t *testing.T) {
+	var looks []Look
+	for second := int64(0); second <= 80; second += 2 {
+		n := max(10_000-1000*second, 150*(second-10))
+		looks = Keep(looks, Look{At: start.Add(time.Duration(second) * time.Second), Backlog: adapters.Backlog{Messages: &n}}, time.Minute)
+		r := Read(looks)
+		if second >= 20 && (r.Drain != nil || len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0].Text, "growing by 150 a second")) {
+			t.Errorf("after %d s: drains in %s, with %q", second, show(r.Drain), r.Warnings)
+		}
+	}
+}
+
+func TestWarningsNameEachBrokersWayOut(t *testing.T) {
+	for want, looks := range map[string][]Look{
+		"or, on RabbitMQ, all its members are paused":        with(queue(time.Second, 1, 1), members(0)),
+		"On Kafka and SQS, name a group's topics (--topic).": {{At: start}},
+	} {
+		if got := Read(looks).Warnings; len(got) != 1 || !strings.Contains(got[0].Text, want) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

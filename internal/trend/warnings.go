@@ -42,20 +42,23 @@ func warnings(looks []Look, h history, r Reading) (all []Warning) {
 	// A restart or a rebalance can spoil one look at the members, so it takes two.
 	last, previous := looks[len(looks)-1], looks[max(0, len(looks)-2)]
 	keepsUp := r.Age != nil && *r.Age < fresh && last.Members != nil && *last.Members > 0
-	grows := !keepsUp && h.grows(last, r)
+	leg := h.leg()
+	grows := !keepsUp && r.Drain == nil && leg.grows()
+	// A member works through its partitions unevenly, so in a drain any may be the fullest.
+	lags := !keepsUp && leg.span() > 0 && leg.rise(0) >= 0
 	warn := func(code, text string) {
 		if text != "" {
 			all = append(all, Warning{code, text})
 		}
 	}
 	if last.Messages == nil {
-		warn(BacklogUnknown, "The broker gave no count, so a backlog would go unnoticed. On SQS, name a group's topics (--topic). "+
+		warn(BacklogUnknown, "The broker gave no count, so a backlog would go unnoticed. On Kafka and SQS, name a group's topics (--topic). "+
 			"Otherwise compare the permissions with ferry topology plan --offline, or look again.")
 	}
 	warn(NearRetention, nearRetention(last, r))
 	warn(NoMembers, noMembers(previous, last))
 	if grows {
-		warn(Growing, growing(r))
+		warn(Growing, growing(leg))
 	}
 	warn(RetentionUnchecked, retentionUnchecked(last, h, r, grows))
 	for first := 0; first < len(last.Partitions); {
@@ -63,7 +66,8 @@ func warnings(looks []Look, h history, r Reading) (all []Warning) {
 		for end < len(last.Partitions) && last.Partitions[end].Topic == last.Partitions[first].Topic {
 			end++
 		}
-		warn(HotPartition, hotPartition(last.Partitions[first:end], h.byPartition[first:end], keepsUp))
+		stuck := func(i int) bool { return lags && leg.end().levels[first+i] >= leg.points[0].levels[first+i] }
+		warn(HotPartition, hotPartition(last.Partitions[first:end], h.byPartition[first:end], stuck))
 		first = end
 	}
 	warn(IdleMembers, idleMembers(previous, last))
@@ -71,21 +75,17 @@ func warnings(looks []Look, h history, r Reading) (all []Warning) {
 }
 
 // grows wants a backlog that has risen, is at its highest, and has not stopped.
-func (h history) grows(last Look, r Reading) bool {
-	if r.Growth == nil || r.Drain != nil {
-		return false
-	}
-	noise, end := max(few, jitter(last, r)), h.end()
-	return float64(end.level) > noise && float64(h.peak().level-end.level) <= noise && end.level > h.before(recent).level
+func (h history) grows() bool {
+	return h.rise(0) > h.noise() && -h.rise(h.peak()) <= h.noise() && h.rise(h.settled()) > 0
 }
 
-func growing(r Reading) string {
+func growing(leg history) string {
 	return fmt.Sprintf("The backlog is growing by %s a second. Scale (concurrency, instances), prioritise it (pool, weight), "+
-		"shed what is stale (max_age), throttle the producers (producer.rate_limit) or bound the topic (max_backlog).", Rate(*r.Growth))
+		"shed what is stale (max_age), throttle the producers (producer.rate_limit) or bound the topic (max_backlog).", Rate(leg.rise(0)/leg.span().Seconds()))
 }
 
 func nearRetention(l Look, r Reading) string {
-	if l.Oldest == nil || l.Retention == nil || *r.Age < *l.Retention/2 {
+	if l.Oldest == nil || r.Age == nil || l.Retention == nil || *r.Age < *l.Retention/2 {
 		return ""
 	}
 	return fmt.Sprintf("The oldest message is %s old, and the broker may delete a message after %s, handled or not. "+
@@ -112,8 +112,8 @@ func noMembers(previous, l Look) string {
 	if !waits || !is(previous.Members, 0) || !is(l.Members, 0) {
 		return ""
 	}
-	return "Messages are waiting, and the group has no members. Start the service or scale it up from zero; " +
-		"if it must stay down, bound the topic (max_backlog)."
+	return "Messages are waiting, and the group has no members or, on RabbitMQ, all its members are paused. " +
+		"Start the service, resume it or scale it up from zero; if it must stay down, bound the topic (max_backlog)."
 }
 
 func idleMembers(previous, l Look) string {
@@ -130,8 +130,8 @@ func idleMembers(previous, l Look) string {
 	return sit + ", as standby for the active one. More instances will not help: scale by concurrency."
 }
 
-// hotPartition takes one topic's partitions.
-func hotPartition(partitions []adapters.PartitionBacklog, arrivals []int64, keepsUp bool) string {
+// hotPartition takes one topic's partitions, and a test of whether one's backlog stays.
+func hotPartition(partitions []adapters.PartitionBacklog, arrivals []int64, stuck func(int) bool) string {
 	const remedy = "One member does all of a partition's work, so more instances will not help: " +
 		"scale by concurrency if it has many keys, or else spread the busy key or throttle its producer."
 	backlogs := make([]int64, len(partitions))
@@ -141,7 +141,7 @@ func hotPartition(partitions []adapters.PartitionBacklog, arrivals []int64, keep
 	if i, share, ok := hottest(arrivals, hotArrivals); ok {
 		return fmt.Sprintf("Partition %d of %s gets %.0f%% of the topic's new messages. %s", partitions[i].Partition, partitions[i].Topic, share, remedy)
 	}
-	if i, share, ok := hottest(backlogs, hotBacklog); ok && !keepsUp {
+	if i, share, ok := hottest(backlogs, hotBacklog); ok && stuck(i) {
 		return fmt.Sprintf("Partition %d of %s holds %.0f%% of the topic's backlog. %s", partitions[i].Partition, partitions[i].Topic, share, remedy)
 	}
 	return ""
