@@ -122,6 +122,13 @@ func withCounter[T adapters.Backlog | int64](ctx context.Context, b *Broker, loo
 	return found, nil
 }
 
+// dropGauge ends the gauge's connection without a goodbye. It has nothing to flush,
+// and a silent server would keep a command waiting long past its timeout.
+func (b *Broker) dropGauge() {
+	b.gauge.end()
+	b.gauge.close(b.gauge.life)
+}
+
 func (d *declarer) count(ctx context.Context, name string) (q amqp.Queue, err error) {
 	if err := ctx.Err(); err != nil {
 		return q, err

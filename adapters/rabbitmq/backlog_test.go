@@ -133,6 +133,19 @@ func TestALookOrAPingThatGetsNoAnswerEndsAloneWithItsContext(t *testing.T) {
 	}
 }
 
+func TestCloseAwaitsNoAnswerOnTheGaugesConnection(t *testing.T) {
+	r := shared(t)
+	link := r.link()
+	b := r.broker()
+	c := must(b.gauge.get(r.ctx()))
+	link.Stall()
+	ctx := r.within(closeTimeout / 2) // only an unanswered goodbye outlasts it
+	if r.ok(b.Close(ctx)); ctx.Err() != nil {
+		t.Error("Close waited for a silent server")
+	}
+	r.await("the connection to end", c.IsClosed)
+}
+
 func TestOnlyASlowAnswerOfNothingIsDoubted(t *testing.T) {
 	const slow = 250 * time.Millisecond
 	for name, c := range map[string]struct {

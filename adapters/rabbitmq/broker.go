@@ -95,7 +95,7 @@ func (b *Broker) Close(ctx context.Context) error {
 	defer cancel()
 	// A silent server must not use up the time of the sends.
 	var closing sync.WaitGroup
-	closing.Go(func() { b.gauge.close(ctx) })
+	closing.Go(b.dropGauge)
 	b.publisher.close(ctx, func() {
 		closing.Wait()
 		b.end()
