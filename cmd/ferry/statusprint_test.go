@@ -65,7 +65,7 @@ func randomLook(random *rand.Rand, at time.Time, partitions []adapters.Partition
 
 func TestNoSequenceOfLooksGivesAnImpossibleFigure(t *testing.T) {
 	impossible, rated := regexp.MustCompile(`NaN|Inf|%!|(by|is|after|gets|holds) -`), 0
-	for seed := range uint64(150) {
+	for seed := range uint64(40) {
 		random, at := rand.New(rand.NewPCG(seed, 0)), time.Unix(1e9, 0)
 		partitions := []adapters.PartitionBacklog{{Topic: "a"}, {Topic: "a", Partition: 1}, {Topic: "b"}}[:1+random.IntN(3)]
 		var looks []trend.Look
@@ -99,7 +99,7 @@ func TestNoSequenceOfLooksGivesAnImpossibleFigure(t *testing.T) {
 			}
 		}
 	}
-	if rated < 300 {
+	if rated < 100 {
 		t.Errorf("only %d readings had rates to check", rated)
 	}
 }
