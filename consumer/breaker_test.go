@@ -159,6 +159,40 @@ func TestPermanentErrorsAndOneBadKeyDoNotOpenTheBreaker(t *testing.T) {
 	}
 }
 
+func TestBreakerOpensForAnOutageThatFindsOnlyTheRetriesOfABrownout(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Breaker: usualBreaker, Retry: retries(3, 10*time.Second)}, noStore: true}, func(r *rig) {
+		var d downstream
+		var calls atomic.Int64
+		m := r.start(func(ctx context.Context, msg *message.Message) error {
+			if msg.Attempt == 1 && calls.Add(1)%2 == 0 {
+				return errBoom
+			}
+			return d.call(ctx, msg)
+		})
+		r.publish(keyed("m", 600)...)
+		pass(5 * time.Second)
+		d.out.Store(true)
+		pass(time.Minute)
+		r.wantBreaker(m, consumer.BreakerOpen)
+		d.out.Store(false)
+		pass(time.Minute)
+		if got := m.Stats("billing"); got.Done != 600 {
+			r.Errorf("got %+v", got)
+		}
+	})
+}
+
+func TestPoisonOnKeysThatTheHealthyShareHoldsThemUpLittle(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Concurrency: 8, Breaker: usualBreaker, Retry: retries(3, time.Second)}, noStore: true}, func(r *rig) {
+		r.publish(slices.Concat(series("poison%[1]d/k%[1]d", 100), series("a%[1]d/k%[1]d", 100), series("b%[1]d/k%[1]d", 100))...)
+		m := r.start(only("poison", fail))
+		pass(time.Minute)
+		if got := m.Stats("billing"); got.Done != 200 || got.DeadLettered != 100 {
+			r.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestRetriesOpenTheBreakerWhereKeysAreFew(t *testing.T) {
 	withRig(t, setup{Subscription: sub{Breaker: usualBreaker, Ordering: config.OrderingStrict, Retry: retries(6, time.Second)}}, func(r *rig) {
 		var d downstream

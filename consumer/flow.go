@@ -159,13 +159,13 @@ func (s *subscription) learn(jobs ...*job) {
 }
 
 func (s *subscription) countFailure(now time.Time, j *job) {
-	var first time.Time
-	if j.state.Attempts > 1 {
-		first = j.state.History[0].Time
+	failure := breaker.Failure{Key: j.breakerKey()}
+	if history := j.state.History; len(history) > 1 {
+		failure.First, failure.Previous = history[0].Time, history[len(history)-2].Time
 	}
 	b := s.flow.breaker
 	wasOpen, probe := b.State(now) == breaker.Open, b.IsProbe(j.pass)
-	switch b.Failed(now, j.pass, j.breakerKey(), first); {
+	switch b.Failed(now, j.pass, failure); {
 	case probe:
 		// All that is held may be poison, so the next probe gets more to choose from.
 		s.flow.allowance = receiveBatch

@@ -93,9 +93,12 @@ func TestPauseMayComeBeforeRunAndNeedsAHandler(t *testing.T) {
 		r.must(m.Pause("billing"))
 		r.publish("a")
 		r.launch(m)
-		if s := m.status(); !s.Running || s.Buffered != 0 {
-			r.Errorf("got %+v", s)
+		if s := m.status(); s.Running || len(m.link.sources) > 0 {
+			r.Errorf("it joined its group, with %+v", s)
 		}
+		r.must(m.Health())
+		r.must(m.stop())
+		r.launch(m)
 		r.must(m.Resume("billing"))
 		pass(0)
 		r.wantRuns("", "a#1")
@@ -204,4 +207,18 @@ func TestEitherAloneUsesTheWholePoolAndSavesUpNoClaim(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLowPriorityKeepsASlotWhileItPaysForHavingFilledThePool(t *testing.T) {
+	withRig(t, setup{noStore: true}, func(r *rig) {
+		r.sharePool(20, 9, 1)
+		m := r.startBoth(taking(10*time.Second), taking(10*time.Second))
+		r.must(m.Pause("billing"))
+		r.publish(series("m%d", 200)...)
+		pass(0)
+		r.must(m.Resume("billing"))
+		if got := m.doneIn("audit", 50*time.Second); got != 24 {
+			r.Errorf("audit did %d, want its first 20 and then one a round", got)
+		}
+	})
 }

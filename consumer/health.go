@@ -49,7 +49,9 @@ func (s *subscription) health() error {
 	}
 	s.mu.Unlock()
 
-	if source == nil {
+	if source == nil && s.handler.paused.Load() {
+		return nil
+	} else if source == nil {
 		return errors.New("not subscribed yet")
 	}
 	errs := []error{source.Health()}
@@ -91,6 +93,8 @@ type counts struct {
 	done, duplicates, filtered, retried, deadLettered, unkeyed atomic.Int64
 
 	letters [len(telemetry.Reasons)]atomic.Int64
+
+	rebalances rebalanceCount
 }
 
 // Stats returns the counts so far, which are zero for a subscription that has

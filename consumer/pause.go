@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/ferry/ferry/internal/route"
@@ -8,8 +9,10 @@ import (
 
 // Pause stops a subscription in this process, until [Consumer.Resume]: it fetches
 // nothing and starts nothing. It stays in its group and keeps the messages that
-// it holds. Pause does not wait for running handlers, so one may call it. It may
-// come before [Consumer.Run], but not before the subscription has its handler.
+// it holds. Pause does not wait for running handlers, so one may call it.
+//
+// It may come before [Consumer.Run], once the subscription has its handler. The
+// subscription then joins its group only when it is resumed.
 func (c *Consumer) Pause(subscription string) error { return c.setPaused(subscription, true) }
 
 // Resume undoes [Consumer.Pause], however often that was called.
@@ -27,6 +30,7 @@ func (c *Consumer) setPaused(name string, paused bool) error {
 	}
 	h.paused.Store(paused)
 	if s := c.current.find(name); s != nil {
+		s.hasRoom.raise()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.source != nil {
@@ -35,4 +39,17 @@ func (c *Consumer) setPaused(name string, paused bool) error {
 		}
 	}
 	return nil
+}
+
+// awaitResume keeps a subscription that starts paused out of its group, where it
+// would be given work only to sit on it. It reports whether that came before ctx's end.
+func (s *subscription) awaitResume(ctx context.Context) bool {
+	for s.handler.paused.Load() {
+		select {
+		case <-s.hasRoom:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
 }

@@ -93,10 +93,14 @@ func newSubscription(c *Consumer, name string, h *handler) *subscription {
 // run consumes until ctx ends. If it cannot, it ends ctx by calling stop.
 func (s *subscription) run(ctx context.Context, stop context.CancelFunc) error {
 	defer stop()
+	if !s.awaitResume(ctx) {
+		return nil
+	}
 	source, err := s.consumer.broker.Subscribe(ctx, s.name)
 	if err != nil {
 		return unlessEnded(ctx, err)
 	}
+	defer s.handler.counts.rebalances.follow(source)()
 	detached := context.WithoutCancel(ctx)
 	settling, stopSettling := context.WithCancel(detached)
 	defer stopSettling()

@@ -32,7 +32,7 @@ type Breaker struct {
 	worked   Pass      // the latest to succeed
 	workedAt time.Time // a message that had failed by then may be poison
 
-	streak streak
+	streak, doubtful streak
 	rotation
 }
 
@@ -95,35 +95,49 @@ func (b *Breaker) Unused(p Pass) {
 // failures did closes nothing: it may be from before the outage.
 func (b *Breaker) Succeeded(now time.Time, p Pass) {
 	b.worked, b.workedAt = max(b.worked, p), now
-	b.streak.reset()
+	b.streak, b.doubtful = streak{}, streak{}
 	if b.state == Open && p > b.tripped {
 		b.state, b.since, b.probe = Recovering, now, 0
 	}
 }
 
-// Failed counts one message's failure. First is when it first failed, if it had before.
-func (b *Breaker) Failed(now time.Time, p Pass, key uint64, first time.Time) {
-	b.noteFailure(key)
+// A Failure is one message's.
+type Failure struct {
+	Key uint64
+
+	// First and Previous are when it failed before, or zero.
+	First, Previous time.Time
+}
+
+// Failed counts a failure.
+func (b *Breaker) Failed(now time.Time, p Pass, f Failure) {
 	switch {
 	case b.IsProbe(p):
+		b.noteFailure(f.Key)
 		b.since, b.probe = now, 0
 	case p < b.worked:
 		// A later call succeeded, so this is slow poison, and its retries will be too.
 		b.workedAt = now
 	case b.state == Open:
 		// It was running when the breaker opened, which it has no more to say about.
-	case !first.IsZero() && !first.After(b.workedAt):
-		// Others have succeeded since it began to fail, so the fault may be its own.
-		// If these counted, the retries of some poison would pass for an outage.
-	default:
-		if b.streak.add(key); b.streak.length >= b.threshold && b.streak.besideWorst() >= max(b.threshold/4, 1) {
-			b.state, b.since, b.tripped, b.probes = Open, now, p, 0
-			b.streak.reset()
-		}
+	case f.First.IsZero() || f.First.After(b.workedAt):
+		b.count(now, p, f.Key, &b.streak, b.threshold)
+	case f.Previous.Before(b.workedAt):
+		// Others have succeeded since it began to fail, so the fault may be its own, and
+		// the retries of some poison must not pass for an outage. But after a brownout
+		// there may be nothing else. So such a message counts once, and for little.
+		b.count(now, p, f.Key, &b.doubtful, max(10*b.threshold, 200))
 	}
 }
 
-// A streak is the failures since the last success. It has no more keys than the
+func (b *Breaker) count(now time.Time, p Pass, key uint64, s *streak, threshold int) {
+	if s.add(key); s.length >= threshold && s.besideWorst() >= max(threshold/4, 1) {
+		b.state, b.since, b.tripped, b.probes = Open, now, p, 0
+		b.streak, b.doubtful = streak{}, streak{}
+	}
+}
+
+// A streak is the failures since the last success. It has no more keys than its
 // threshold, since that many open the breaker.
 type streak struct {
 	byKey         map[uint64]int
@@ -140,5 +154,3 @@ func (s *streak) add(key uint64) {
 
 // besideWorst counts the failures that one bad key cannot explain.
 func (s *streak) besideWorst() int { return s.length - s.worst }
-
-func (s *streak) reset() { *s = streak{} }

@@ -32,7 +32,7 @@ func TestWhateverTheCallsDoItProbesSinglyStaysSmallAndNeverSticks(t *testing.T) 
 				case 1, 2:
 					b.Unused(running[i])
 				default:
-					b.Failed(now, running[i], random.Uint64N(1+seed*seed*seed), time.Time{})
+					b.Failed(now, running[i], Failure{Key: random.Uint64N(1 + seed*seed*seed)})
 				}
 				running = append(running[:i], running[i+1:]...)
 			}
@@ -62,7 +62,7 @@ func TestProbesGetPastARunOfPoisonWhereverItIs(t *testing.T) {
 	}
 }
 
-func TestAProbeIsOfTheKeyThatFailedLongestAgoAndHasMostAttemptsLeft(t *testing.T) {
+func TestAProbeIsOfTheKeyThatWasTriedLongestAgoAndHasMostAttemptsLeft(t *testing.T) {
 	var r rotation
 	for key := range uint64(10 * remembered) {
 		r.noteFailure(key + 10)

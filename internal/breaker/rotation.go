@@ -5,12 +5,12 @@ import (
 	"math"
 )
 
-// remembered is how many keys' failures a rotation keeps, at least.
+// remembered is how many keys' probes a rotation keeps, at least.
 const remembered = 1024
 
-// A rotation keeps probes off the keys and places that have just failed.
+// A rotation keeps probes off the keys and places that have just been tried.
 type rotation struct {
-	recent, earlier map[uint64]uint64 // by key, the number of its last failure
+	recent, earlier map[uint64]uint64 // by key, the number of its last failed probe
 	failures        uint64
 	probes          float64
 }
@@ -30,7 +30,7 @@ type Candidate struct {
 }
 
 // Choose returns the index of the next probe among candidates in order of arrival.
-// It takes the key that failed longest ago, if ever, and then the message with
+// It takes the key that was probed longest ago, if ever, and then the message with
 // most attempts left. Among equals it takes the newest at first, and then always
 // one far from those before, since poison tends to come in a run.
 func (r *rotation) Choose(candidates []Candidate) int {

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/batch"
+	"github.com/ferry/ferry/internal/quiet"
 )
 
 const (
@@ -62,7 +63,7 @@ const (
 // Start begins to keep a lease, and returns after the first try for one.
 // onLapse is called, and must not block, each time that a lease runs out.
 func Start(ctx context.Context, store idempotency.Store, settings config.Idempotency, log *slog.Logger, onLapse func()) *Keeper {
-	k := &Keeper{store: store, settings: settings, log: log, onLapse: onLapse, inHand: map[idempotency.Row]idempotency.Claim{}}
+	k := &Keeper{store: store, settings: settings, log: quiet.Logger(log), onLapse: onLapse, inHand: map[idempotency.Row]idempotency.Claim{}}
 	k.writer = make(chan struct{}, 1)
 	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	k.claims = batch.New(batchSize, 2, flusher(k, claiming, store.Claim, func(_ idempotency.Claim, err error) error { return err }))

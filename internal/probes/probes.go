@@ -98,7 +98,7 @@ func (p *Probes) look() look {
 			l.state = draining
 		case slices.ContainsFunc(l.subscriptions, func(s consumer.Status) bool { return s.Draining }): // one has failed
 			l.state = draining
-		case slices.ContainsFunc(l.subscriptions, func(s consumer.Status) bool { return !s.Running }):
+		case slices.ContainsFunc(l.subscriptions, func(s consumer.Status) bool { return !s.Running && !s.Paused }):
 			l.state = starting
 		default:
 			l.state = running

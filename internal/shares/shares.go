@@ -3,16 +3,21 @@
 // I/O, clock or lock.
 package shares
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // leastCall is what a call is charged besides its time, which may be too short to see.
 const leastCall = time.Microsecond
 
 // A Pool is the slots and their members.
 type Pool struct {
-	free    int
-	members []member
-	at      time.Time // up to which they have been charged
+	slots, weights float64
+	free           int
+	members        []member
+	seconds, calls float64   // in all, for the mean
+	at             time.Time // up to which they have been charged
 }
 
 type member struct {
@@ -23,18 +28,17 @@ type member struct {
 	// used is the seconds of slot time that it has had, over its weight. The member
 	// with the least is owed the next slot.
 	used float64
-
-	seconds, calls float64 // in all, for the mean
 }
 
 // None is no member.
 const None = -1
 
 // New returns a pool with no members.
-func New(slots int) *Pool { return &Pool{free: slots} }
+func New(slots int) *Pool { return &Pool{slots: float64(slots), free: slots} }
 
 // Join adds a member, and returns its number.
 func (p *Pool) Join(weight int) int {
+	p.weights += float64(weight)
 	p.members = append(p.members, member{weight: float64(weight)})
 	return len(p.members) - 1
 }
@@ -58,8 +62,8 @@ func (p *Pool) Ask(now time.Time, i int, wants bool) (granted bool, wake int) {
 	}
 	p.free--
 	m.running++
-	m.calls++
-	m.spend(leastCall.Seconds())
+	p.calls++
+	p.spend(m, leastCall.Seconds())
 	return true, None
 }
 
@@ -73,34 +77,37 @@ func (p *Pool) Release(now time.Time, i int) {
 func (p *Pool) charge(now time.Time) {
 	elapsed := now.Sub(p.at).Seconds()
 	for i := range p.members {
-		p.members[i].spend(p.members[i].running * elapsed)
+		p.spend(&p.members[i], p.members[i].running*elapsed)
 	}
 	p.at = now
 }
 
-func (m *member) spend(seconds float64) {
-	m.seconds += seconds
+func (p *Pool) spend(m *member, seconds float64) {
+	p.seconds += seconds
 	m.used += seconds / m.weight
 }
 
 // pace is how far the pool has got. A member that had no work starts from there, so
 // that it saves up no claim with which to starve the others.
-func (p *Pool) pace() (used float64) {
-	if next := p.next(); next != None {
-		return p.members[next].used
-	}
+func (p *Pool) pace() float64 {
+	leastWanting, most := math.Inf(1), 0.0
 	for _, m := range p.members {
-		used = max(used, m.used)
+		if most = max(most, m.used); m.wants {
+			leastWanting = min(leastWanting, m.used)
+		}
 	}
-	return used
+	return min(leastWanting, most)
 }
 
 func (p *Pool) next() int {
 	next, least := None, 0.0
 	for i, m := range p.members {
-		// Calls that are running count ahead, at their mean length. Otherwise slots that
+		// Calls that are running count ahead, at the mean length. Otherwise slots that
 		// come free together would all go to one member.
-		due := m.used + m.running*m.seconds/max(m.calls, 1)/m.weight
+		due := m.used + m.running*p.seconds/max(p.calls, 1)/m.weight
+		if m.running == 0 && m.weight*p.slots >= 2*p.weights {
+			due = 0 // its share is two slots or more, so it can keep one while it pays off a debt
+		}
 		if m.wants && (next == None || due < least || due == least && m.weight > p.members[next].weight) {
 			next, least = i, due
 		}
