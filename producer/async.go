@@ -46,7 +46,8 @@ func (p *Producer) PublishAsync(ctx context.Context, m *message.Message) (*Resul
 // learn of their own messages from [Result.Wait].
 //
 // The error counts the messages, and [errors.Is] on it reports whether any failed
-// in that way. If ctx ends first, the rest stay in the buffer for the next Flush.
+// in that way. If ctx ends first, the rest stay in the buffer for the next Flush,
+// which may count this one's failures again. Until then their keys may stay stopped.
 func (p *Producer) Flush(ctx context.Context) error {
 	epochs := p.buffer.seal()
 	var gaveUp error

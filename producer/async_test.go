@@ -10,8 +10,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/running"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
 )
 
@@ -137,6 +141,71 @@ func TestAFailureStopsItsKeyOnAnOrderedTopicUntilItIsReported(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStopRefusesItsKeysWaitersWhereverTheyAreInLine(t *testing.T) {
+	inBubble(t, room(10, config.WhenFullBlock), nil, func(r *rig) {
+		r.set(faults{latency: time.Second, held: "t", fail: map[string]error{"oa1": errLost}})
+		results := r.async(msg("oa1"), sized("ta1", 600))
+		for _, m := range []*message.Message{sized("ua1", 600), msg("ob1")} {
+			begin(func() error { return r.try(r.Context(), m) })
+		}
+		var later []<-chan error
+		for _, m := range series("oa2", 2) {
+			later = append(later, begin(func() error { return r.try(r.Context(), m) }))
+		}
+		r.want(results[0].Wait(r.Context()), "lost")
+		r.set(faults{})
+		r.async(msg("oa1"))
+		for _, refused := range later {
+			r.want(<-refused, "oa1", ErrKeyStopped)
+		}
+		r.want(r.Flush(r.Context()), "not confirmed: 2")
+		if len(r.stored) != 3 {
+			r.Errorf("the broker has %v, want ua1, ob1 and oa1", r.stored)
+		}
+	})
+}
+
+// onEnd is a span processor.
+type onEnd struct {
+	*tracetest.SpanRecorder
+	do func()
+}
+
+func (p onEnd) OnEnd(sdktrace.ReadOnlySpan) { p.do() }
+
+func TestSpansEndOutsideTheLockAndBeforeTheirResults(t *testing.T) {
+	inBubble(t, config.Producer{}, nil, func(r *rig) {
+		r.set(faults{latency: time.Second, fail: map[string]error{"oa2": errLost}})
+		next := make(chan struct{})
+		r.telemetry = telemetry.New(config.Config{}, sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(onEnd{tracetest.NewSpanRecorder(), func() { <-next }})), nil)
+		results := r.async(msg("oa1"), msg("oa2"), msg("oa3"))
+		for i, result := range results {
+			time.Sleep(time.Minute)
+			if r.buffer.mu.TryLock() {
+				r.buffer.mu.Unlock()
+			} else {
+				r.Errorf("span %d ends under the lock", i)
+			}
+			r.want(result.Wait(r.within(0)), "under way")
+			next <- struct{}{}
+		}
+		r.want(r.Flush(r.Context()), "not confirmed: 2", errLost, ErrKeyStopped)
+	})
+}
+
+func TestAFlushThatTimesOutLeavesItsFailuresToTheNext(t *testing.T) {
+	inBubble(t, config.Producer{}, nil, func(r *rig) {
+		r.set(faults{held: "t", fail: map[string]error{"oa1": errLost}})
+		r.async(msg("oa1"), msg("ta1"))
+		r.want(r.Flush(r.within(time.Second)), "1 of unknown outcome, 1 still under way", errLost)
+		r.want(r.try(r.Context(), msg("oa1")), "oa1", ErrKeyStopped)
+		r.want(r.Flush(r.Context()), "2 of unknown outcome", errLost)
+		r.set(faults{})
+		r.async(msg("oa1"))
+		r.wantStored("oa1")
+	})
 }
 
 func TestAFailureStopsNothingWithoutAnOrderToKeep(t *testing.T) {

@@ -17,6 +17,10 @@ import (
 	"github.com/ferry/ferry/config"
 )
 
+// backlogPatience is the most that a look delays a publish. It leaves the send most of
+// the 5 s that the outbox's relay allows its first.
+const backlogPatience = 2 * time.Second
+
 // bounds has a look for each topic with a max_backlog. Its answer is the refusal.
 type bounds map[string]*look
 
@@ -47,7 +51,7 @@ func newBounds(life context.Context, cfg config.Config, broker adapters.Broker, 
 				gauge: broker.(adapters.Gauge), log: log, warnings: rate.Sometimes{Interval: time.Minute},
 				topic: name, groups: watchedGroups(cfg, name), most: int64(topic.MaxBacklog.Messages),
 			}
-			all[name] = &look{life: life, ask: w.judge, patience: 2 * lookTimeout}
+			all[name] = &look{life: life, ask: w.judge, patience: backlogPatience}
 		}
 	}
 	return all

@@ -108,11 +108,11 @@ func TestALookThatHangsDelaysPublishingOnce(t *testing.T) {
 		start := time.Now()
 		r.want(r.Publish(r.within(time.Second), msg("ta1")), "max_backlog", ErrRefused, context.DeadlineExceeded)
 		for range 10 {
-			r.must(r.Publish(r.Context(), msg("ta2")))
+			r.must(r.Publish(r.within(3*time.Second), msg("ta2")))
 			time.Sleep(3 * time.Second)
 		}
 		r.must(r.Close(r.Context()))
-		if took := time.Since(start); took != lookTimeout+30*time.Second {
+		if took := time.Since(start); took != 32*time.Second {
 			r.Errorf("it took %v", took)
 		}
 	})

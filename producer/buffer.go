@@ -136,6 +136,24 @@ func (b *buffer) close() {
 	b.admit()
 }
 
+// finish makes the outcomes of settled entries known, and frees their room.
+func (b *buffer) finish(settled []*entry) {
+	// First, so that whoever has waited finds them ended, and without the lock, since
+	// an exporter may block.
+	for _, e := range settled {
+		e.span.End(e.result.err)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, e := range settled {
+		b.messages--
+		b.bytes -= e.size
+		close(e.result.done)
+		e.epoch.finish(e.result.err)
+	}
+	b.admit()
+}
+
 // The methods below need the lock.
 
 func (b *buffer) fits(e *entry) bool {
@@ -180,12 +198,15 @@ func (b *buffer) accept(e *entry) {
 	b.enqueue(e)
 }
 
-// finish gives e its outcome, and frees its room.
-func (b *buffer) finish(e *entry, err error, resume func()) {
-	b.messages--
-	b.bytes -= e.size
-	e.result.err, e.result.resume = err, resume
-	e.span.End(err) // first, so that whoever has waited finds it ended
-	close(e.result.done)
-	e.epoch.finish(err)
+// refuseStopped answers every waiter whose key is stopped. One that stayed in line
+// could outlast the stop, and pass the message that failed.
+func (b *buffer) refuseStopped() {
+	for place := b.waiters.Front(); place != nil; {
+		w, next := place.Value.(*waiter), place.Next()
+		if err := b.stopFor(w.entry); err != nil {
+			b.waiters.Remove(place)
+			w.answer <- err
+		}
+		place = next
+	}
 }

@@ -4,72 +4,149 @@ import (
 	"context"
 	"fmt"
 	"math"
-
-	"golang.org/x/time/rate"
+	"sync"
+	"time"
 
 	"github.com/ferry/ferry/adapters"
 )
 
+const (
+	// mostAccrued bounds the turns that a sender saves up while the broker answers.
+	mostAccrued = time.Second
+
+	// A call keeps a fifth of its time for its last send, and at most mostKept.
+	mostKept = time.Second
+)
+
 // A pace is producer.rate_limit. A nil one is no limit.
-type pace struct{ limiter *rate.Limiter }
+//
+// Its methods take a flight: how long the sender's last send took, if that has just
+// ended. Turns that went unused meanwhile are still the sender's, or a slow broker
+// would hold it to one for each round trip. Those of a quiet spell are lost.
+type pace struct {
+	perSecond float64
+	turn      int // messages
+
+	mu    sync.Mutex
+	spent time.Time // the turns up to here are taken
+}
 
 func newPace(perSecond float64) *pace {
 	if perSecond == 0 {
 		return nil
 	}
-	return &pace{rate.NewLimiter(rate.Limit(perSecond), max(1, int(perSecond/10)))}
+	return &pace{perSecond: perSecond, turn: max(1, int(perSecond/10))}
 }
 
-// turn is the most messages that go at once. Callers take one turn at a time, so
+func (p *pace) cost(n int) time.Duration {
+	return time.Duration(math.Ceil(float64(n) / p.perSecond * float64(time.Second)))
+}
+
+// freeSince returns the start of the turns that are not taken. It needs the lock.
+func (p *pace) freeSince(now time.Time, flight time.Duration) time.Time {
+	turn := p.cost(p.turn)
+	if oldest := now.Add(-max(turn, min(turn+flight, mostAccrued))); oldest.After(p.spent) {
+		return oldest
+	}
+	return p.spent
+}
+
+// most returns how many messages go at once. Callers wait for one turn at a time, so
 // a large call holds up a small one little.
-func (p *pace) turn() int {
+func (p *pace) most(flight time.Duration) int {
 	if p == nil {
 		return math.MaxInt
 	}
-	return p.limiter.Burst()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	return max(p.turn, int(max(0, now.Sub(p.freeSince(now, flight))).Seconds()*p.perSecond))
+}
+
+// reserve takes the turn of n messages, unless it is over patience away.
+func (p *pace) reserve(n int, flight, patience time.Duration) (from, at time.Time, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	from = p.freeSince(now, flight)
+	at = from.Add(p.cost(n))
+	if ok = max(0, at.Sub(now)) <= patience; ok {
+		p.spent = at
+	}
+	return from, at, ok
+}
+
+// giveBack frees a turn that was not used, unless a later one is taken.
+func (p *pace) giveBack(from, at time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.spent.Equal(at) {
+		p.spent = from
+	}
 }
 
 // wait returns nil when n messages may go, and otherwise their refusal. It does not
-// wait for a turn that would come after ctx's deadline.
-func (p *pace) wait(ctx, life context.Context, n int) error {
+// wait for a turn that is over patience away, so a negative one refuses even a free turn.
+func (p *pace) wait(ctx, life context.Context, n int, flight, patience time.Duration) error {
 	if life.Err() != nil {
 		return errClosed
 	}
 	if p == nil {
 		return nil
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(life, cancel)()
-	if p.limiter.WaitN(ctx, n) == nil {
-		return nil
+	const missed = "before its turn under producer.rate_limit, %v a second"
+	if ctx.Err() == nil {
+		from, at, ok := p.reserve(n, flight, patience)
+		if !ok {
+			return fmt.Errorf("%w: %w "+missed+", with time left to send it: allow more time, or raise the limit",
+				ErrRateLimited, context.DeadlineExceeded, p.perSecond)
+		}
+		delay := time.Until(at)
+		if delay <= 0 {
+			return nil
+		}
+		select {
+		case <-time.After(delay):
+			return nil
+		case <-ctx.Done():
+		case <-life.Done():
+		}
+		p.giveBack(from, at)
 	}
-	missed := fmt.Sprintf("before its turn under producer.rate_limit, %v a second", float64(p.limiter.Limit()))
-	switch {
-	case life.Err() != nil:
-		return fmt.Errorf("%w %s", errClosed, missed)
-	case ctx.Err() != nil:
-		return fmt.Errorf("%w: %w %s", ErrRateLimited, ctx.Err(), missed)
-	default:
-		return fmt.Errorf("%w: %w %s: allow more time, or raise the limit", ErrRateLimited, context.DeadlineExceeded, missed)
+	if life.Err() != nil {
+		return fmt.Errorf("%w "+missed, errClosed, p.perSecond)
 	}
+	return fmt.Errorf("%w: %w "+missed, ErrRateLimited, ctx.Err(), p.perSecond)
 }
 
-// sendInTurn sends a batch in order, in as many parts as the rate limit asks for.
-func (p *Producer) sendInTurn(ctx context.Context, batch []adapters.Outgoing) {
+// sendInTurn sends a batch in order, in as many parts as the rate limit asks for. It
+// takes the sender's flight (see [pace]), and returns the new one.
+//
+// A part that went just before the deadline would end with an unknown outcome, though
+// the broker is well. So it is refused. What is kept is a share of the time, so a
+// call's first part goes if its turn is free, however short that time is.
+func (p *Producer) sendInTurn(ctx context.Context, batch []adapters.Outgoing, flight time.Duration) time.Duration {
+	deadline, timed := ctx.Deadline()
+	kept := min(mostKept, time.Until(deadline)/5)
 	var refusal error
 	for len(batch) > 0 && refusal == nil {
-		n := min(len(batch), p.pace.turn())
-		if refusal = p.pace.wait(ctx, p.life, n); refusal != nil {
+		patience := time.Duration(math.MaxInt64)
+		if timed {
+			patience = time.Until(deadline) - kept - flight
+		}
+		n := min(len(batch), p.pace.most(flight))
+		if refusal = p.pace.wait(ctx, p.life, n, flight, patience); refusal != nil {
 			break
 		}
+		start := time.Now()
 		if late := p.send(ctx, batch[:n]); late && ctx.Err() == nil {
 			// Or a call with no deadline would wait out the timeout once for each part.
 			refusal = fmt.Errorf("%w: the broker did not answer for the call's earlier messages: %w", ErrRefused, context.DeadlineExceeded)
 		}
-		batch = batch[n:]
+		batch, flight = batch[n:], time.Since(start)
 	}
 	for i := range batch {
 		batch[i].Err = about(batch[i].Message.Topic, refusal)
 	}
+	return flight
 }

@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -53,5 +54,56 @@ func TestARateLimitedCallWaitsOutASilentBrokerOnce(t *testing.T) {
 		failed, _ := errors.AsType[*Error](r.Publish(r.Context(), series("ta", 3)...))
 		r.want(failed.Results[0], "topic t", ErrOutcomeUnknown)
 		r.want(failed.Results[2], "did not answer", ErrRefused)
+	})
+}
+
+func TestNoTurnIsGivenTooLateForItsSend(t *testing.T) {
+	// The turns are 67 ms apart, so at the greater latencies each is free at once.
+	for _, latency := range []time.Duration{50 * time.Millisecond, 105 * time.Millisecond, 1300 * time.Millisecond} {
+		inBubble(t, config.Producer{RateLimit: 15}, nil, func(r *rig) {
+			r.set(faults{latency: latency})
+			ctx := r.within(4980 * time.Millisecond)
+			failed, _ := errors.AsType[*Error](r.Publish(ctx, series("ta", 100)...))
+			if ctx.Err() != nil || len(r.stored) < 15 {
+				r.Errorf("at %v, %d messages went, and the context has %v", latency, len(r.stored), ctx.Err())
+			}
+			for _, err := range failed.Results[len(r.stored):] {
+				r.want(err, "producer.rate_limit", ErrRateLimited)
+			}
+		})
+	}
+}
+
+func TestACallThatWouldWaitOutItsTimeIsRefusedButAFreeTurnIsNot(t *testing.T) {
+	inBubble(t, config.Producer{RateLimit: 1}, nil, func(r *rig) {
+		r.must(r.Publish(r.within(time.Nanosecond), msg("ta1")))
+		r.want(r.Publish(r.within(1001*time.Millisecond), msg("ta2")), "allow more time", ErrRateLimited)
+		ctx, cancel := context.WithCancel(r.Context())
+		cancelled := begin(func() error { return r.Publish(ctx, msg("ta3")) })
+		cancel()
+		r.want(<-cancelled, "canceled", ErrRateLimited)
+		r.must(r.Publish(r.within(1300*time.Millisecond), msg("ta4"))) // neither kept its turn
+	})
+}
+
+func TestASlowBrokerDoesNotLowerTheRateNorAQuietSpellRaiseIt(t *testing.T) {
+	inBubble(t, config.Producer{RateLimit: 500}, nil, func(r *rig) {
+		r.set(faults{latency: 250 * time.Millisecond})
+		for name, publish := range map[string]func() error{
+			"Publish":      func() error { return r.Publish(r.Context(), series("ta", 2000)...) },
+			"PublishAsync": func() error { r.async(series("ta", 2000)...); return r.Flush(r.Context()) },
+		} {
+			time.Sleep(time.Hour)
+			start, first := time.Now(), len(r.sends)
+			r.must(publish())
+			if took := time.Since(start); took < 4*time.Second || took > 4500*time.Millisecond || r.sends[first] > 50 {
+				r.Errorf("%s took %v, in sends of %v", name, took, r.sends[first:])
+			}
+		}
+		r.set(faults{latency: 10 * time.Second})
+		r.must(r.Publish(r.Context(), series("ta", 1000)...))
+		if most := slices.Max(r.sends); most != 500 {
+			r.Errorf("the largest send had %d messages, want a second's worth", most)
+		}
 	})
 }

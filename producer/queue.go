@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"time"
 
 	"github.com/ferry/ferry/adapters"
 )
@@ -84,23 +85,26 @@ func (b *buffer) enqueue(e *entry) {
 
 // drain sends a topic's messages until it has none.
 func (b *buffer) drain(q *queue) {
-	for entries := b.take(q); len(entries) > 0; entries = b.take(q) {
+	var flight time.Duration
+	for entries := b.take(q, flight); len(entries) > 0; entries = b.take(q, flight) {
 		batch := make([]adapters.Outgoing, len(entries))
 		for i, e := range entries {
 			batch[i].Message = e.message
 		}
-		b.producer.sendInTurn(b.producer.life, batch)
-		if err := b.settle(q, entries, batch); err != nil {
+		flight = b.producer.sendInTurn(b.producer.life, batch, flight)
+		settled, err := b.settle(q, entries, batch)
+		b.finish(settled)
+		if err != nil {
 			b.warnings.Do(func() { b.log.Error("asynchronous publishes are failing", "topic", q.topic, "error", err) })
 		}
 	}
 }
 
 // take returns the next batch. If there is none, the queue is gone.
-func (b *buffer) take(q *queue) (entries []*entry) {
+func (b *buffer) take(q *queue, flight time.Duration) (entries []*entry) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	n, most := 0, min(len(q.ready), batchMessages, b.producer.pace.turn())
+	n, most := 0, min(len(q.ready), batchMessages, b.producer.pace.most(flight))
 	for size := int64(0); n < most && size < batchBytes; n++ {
 		size += q.ready[n].size
 	}
@@ -113,22 +117,24 @@ func (b *buffer) take(q *queue) (entries []*entry) {
 	return entries
 }
 
-// settle gives a batch its outcomes, and returns one of its failures.
-func (b *buffer) settle(q *queue, entries []*entry, batch []adapters.Outgoing) (failure error) {
+// settle decides a batch's outcomes. It returns the entries that have one, which
+// include those behind a failure, and one of the failures.
+func (b *buffer) settle(q *queue, entries []*entry, batch []adapters.Outgoing) (settled []*entry, failure error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.blocked = false
+	settled = entries
 	for i, e := range entries {
 		err := batch[i].Err
+		e.result.err = err
 		if err != nil {
 			failure, b.blocked = err, b.blocked || errors.Is(err, ErrBlocked)
 		}
 		l, ordered := b.laneOf(e)
 		if ordered && err != nil {
-			b.stopLane(q, l, e, err)
+			settled = append(settled, b.stopLane(q, l, e, err)...)
 			continue
 		}
-		b.finish(e, err, nil)
 		if later := q.behind[l]; len(later) > 0 {
 			q.ready, q.behind[l] = append(q.ready, later[0]), later[1:]
 			later[0] = nil
@@ -136,12 +142,14 @@ func (b *buffer) settle(q *queue, entries []*entry, batch []adapters.Outgoing) (
 			delete(q.behind, l)
 		}
 	}
-	b.admit()
-	return failure
+	if failure != nil {
+		b.refuseStopped()
+	}
+	return settled, failure
 }
 
-// stopLane fails e and all that is behind it. It needs the lock.
-func (b *buffer) stopLane(q *queue, l lane, e *entry, err error) {
+// stopLane stops the lane of e, and refuses and returns all that is behind it. It needs the lock.
+func (b *buffer) stopLane(q *queue, l lane, e *entry, err error) []*entry {
 	s := &stop{e.epoch, fmt.Errorf("%w, since its message %s failed: call Flush or that message's Wait, and publish again from there", ErrKeyStopped, e.message.ID)}
 	if errors.Is(err, ErrBlocked) {
 		s.refusal = fmt.Errorf("%w: %w", s.refusal, ErrBlocked)
@@ -154,10 +162,11 @@ func (b *buffer) stopLane(q *queue, l lane, e *entry, err error) {
 			delete(b.stopped, l)
 		}
 	}
-	b.finish(e, err, resume)
-	refusal := about(q.topic, s.refusal)
-	for _, later := range q.behind[l] {
-		b.finish(later, refusal, resume)
+	e.result.resume = resume
+	behind, refusal := q.behind[l], about(q.topic, s.refusal)
+	for _, later := range behind {
+		later.result.err, later.result.resume = refusal, resume
 	}
 	delete(q.behind, l)
+	return behind
 }
