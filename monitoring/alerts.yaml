@@ -48,13 +48,25 @@ groups:
           summary: "{{ $labels.messaging_destination_subscription_name }} may lose messages: its oldest is at {{ $value | humanizePercentage }} of the broker's retention"
           runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#a-backlog-is-growing
 
-      # Each instance has a breaker of its own. The window keeps one that tries to
-      # recover, and opens again, from restarting the wait.
+      # Each instance has a breaker of its own. One counts if it is open, was open 3
+      # minutes ago, and has not been otherwise for 2 in between. It goes on counting
+      # for 90 s, since it may open again. A `for` would take those 90 s as time open.
+      # Only a success ends `open`, so an idle breaker stays there after the repair.
       - alert: FerryBreakerOpen
         expr: |
-          sum by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name)
-            (max_over_time(ferry_consumer_breaker{ferry_state="open"}[90s])) > 0
-        for: 3m
+          sum by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name) (
+            max_over_time((
+              ferry_consumer_breaker{ferry_state="open"}
+              * max_over_time(ferry_consumer_breaker{ferry_state="open"}[90s] offset 3m)
+              * min_over_time(max_over_time(ferry_consumer_breaker{ferry_state="open"}[2m])[3m:15s])
+            )[90s:15s])
+          ) > 0
+          and
+          max by (namespace, job, messaging_destination_subscription_name, messaging_consumer_group_name) (
+            min_over_time(ferry_consumer_oldest_message_age_seconds[90s]) > 0
+            or
+            min_over_time(ferry_group_backlog[90s]) > 0
+          )
         labels:
           severity: critical
         annotations:

@@ -114,6 +114,8 @@ tests:
   - name: a breaker that keeps opening alerts until it stays closed
     interval: 1m
     input_series:
+      - series: 'ferry_consumer_oldest_message_age_seconds{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing"}'
+        values: 30x8
       - series: 'ferry_consumer_breaker{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
         values: 0 1 0 1 0 1 0 0
       - series: 'ferry_consumer_breaker{job="shop", instance="b", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
@@ -123,17 +125,19 @@ tests:
     alert_rule_test:
       - {alertname: FerryBreakerOpen, eval_time: 3m, exp_alerts: []}
       - alertname: FerryBreakerOpen
-        eval_time: 4m
+        eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: critical, job: shop, messaging_destination_subscription_name: billing, messaging_consumer_group_name: prod.billing}
             exp_annotations:
               summary: "billing is held up by its breaker, on 2 of its instances"
               runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#the-breaker-is-open
-      - {alertname: FerryBreakerOpen, eval_time: 7m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 8m, exp_alerts: []}
 
   - name: a breaker that opens for a moment, or is closed or recovering, does not alert
     interval: 1m
     input_series:
+      - series: 'ferry_consumer_oldest_message_age_seconds{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing"}'
+        values: 30x8
       - series: 'ferry_consumer_breaker{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
         values: 0 1 0x5
       - series: 'ferry_consumer_breaker{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="recovering"}'
@@ -148,6 +152,8 @@ tests:
   - name: one instance with an open breaker is enough
     interval: 1m
     input_series:
+      - series: 'ferry_group_backlog{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing"}'
+        values: 4x5
       - series: 'ferry_consumer_breaker{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
         values: 1x5
       - series: 'ferry_consumer_breaker{job="shop", instance="b", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
@@ -160,3 +166,33 @@ tests:
             exp_annotations:
               summary: "billing is held up by its breaker, on 1 of its instances"
               runbook_url: https://github.com/ferry/ferry/blob/main/docs/runbook.md#the-breaker-is-open
+
+  - name: a breaker that is open for under 3 minutes, even twice, does not alert
+    interval: 15s
+    input_series:
+      - series: 'ferry_consumer_oldest_message_age_seconds{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing"}'
+        values: 30x40
+      - series: 'ferry_consumer_breaker{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
+        values: 1x11 0x9 1x7 0x10
+    alert_rule_test:
+      - {alertname: FerryBreakerOpen, eval_time: 2m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 3m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 4m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 5m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 6m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 7m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 8m, exp_alerts: []}
+
+  - name: an open breaker does not alert with nothing waiting, or for a message that has just come
+    interval: 1m
+    input_series:
+      - series: 'ferry_consumer_oldest_message_age_seconds{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing"}'
+        values: 30x3 0 0 0 2
+      - series: 'ferry_group_backlog{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing"}'
+        values: 4x3 0 0 0 1
+      - series: 'ferry_consumer_breaker{job="shop", instance="a", messaging_destination_subscription_name="billing", messaging_consumer_group_name="prod.billing", ferry_state="open"}'
+        values: 1x7
+    alert_rule_test:
+      - {alertname: FerryBreakerOpen, eval_time: 4m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 6m, exp_alerts: []}
+      - {alertname: FerryBreakerOpen, eval_time: 7m, exp_alerts: []}
