@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/ferry/ferry/internal/quiet"
 	"github.com/ferry/ferry/internal/running"
 	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/message"
@@ -78,7 +79,7 @@ func (o *Outbox) Relay(ctx context.Context, p Publisher) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	r := &relay{
-		table: o.table, publisher: p, log: o.log, secrets: o.secrets, timing: o.timing, owner: rand.Int64(),
+		table: o.table, publisher: p, log: quiet.Logger(o.log), secrets: o.secrets, timing: o.timing, owner: rand.Int64(),
 		warnings: rate.Sometimes{Interval: 10 * time.Second}, delays: rate.Sometimes{Interval: time.Minute},
 		stop: stop, stopping: ctx.Done(), done: make(chan struct{}),
 	}
