@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/internal/telemetry"
@@ -46,6 +47,42 @@ func (n *counts) countLetter(reason wire.Reason) {
 	}
 }
 
+// A rebalanceCount adds up those of a handler's sources, of which each run has its own.
+type rebalanceCount struct {
+	mu      sync.Mutex
+	earlier *int64              // nil until there has been a source that rebalances
+	source  adapters.Rebalancer // nil between runs
+}
+
+// follow counts those of source too, and lets go of it at stop.
+func (c *rebalanceCount) follow(source adapters.Source) (stop func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.source, _ = source.(adapters.Rebalancer)
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.earlier, c.source = c.sum(), nil
+	}
+}
+
+func (c *rebalanceCount) total() *int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sum()
+}
+
+func (c *rebalanceCount) sum() *int64 {
+	if c.source == nil {
+		return c.earlier
+	}
+	n := c.source.Rebalances()
+	if c.earlier != nil {
+		n += *c.earlier
+	}
+	return &n
+}
+
 // readings are what a collection of metrics learns of this process.
 func (c *Consumer) readings() []telemetry.Reading {
 	var all []telemetry.Reading
@@ -68,6 +105,7 @@ func (c *Consumer) readings() []telemetry.Reading {
 		for i := range r.Letters {
 			r.Letters[i] = h.counts.letters[i].Load()
 		}
+		r.Rebalances = h.counts.rebalances.total()
 		if s != nil {
 			s.read(&r)
 		}
@@ -82,5 +120,4 @@ func (s *subscription) read(r *telemetry.Reading) {
 	s.mu.Unlock()
 	r.Buffer.Messages, r.Buffer.Bytes = int64(used.messages), int64(used.bytes)
 	r.Stalled = source == nil || halted || source.Health() != nil
-	r.Rebalancer, _ = source.(adapters.Rebalancer)
 }

@@ -21,48 +21,81 @@ type sighting struct {
 type ager struct {
 	finished int64
 	movedAt  time.Time // when a change of finished was last noticed
+	stalled  bool      // at the last sighting
 
 	lookedAt time.Time
 	messages int64     // at that look
 	since    time.Time // from when one of them has been waiting; zero if there were none
+	dated    bool      // since is the broker's word, and no estimate
+	peak     int64     // the most messages since the estimate began
+
+	retriesSince time.Time // from when retries have waited in this stall, or zero
 }
 
 // age returns false if it is unknown.
 func (a *ager) age(s sighting) (time.Duration, bool) {
-	if s.finished != a.finished {
-		a.finished, a.movedAt = s.finished, s.now
+	// What finishes within a stall is a straggler or a probe, and no progress.
+	if s.finished != a.finished && (!s.stalled || !a.stalled) {
+		a.movedAt = s.now
 	}
-	if n := s.backlog.Messages; n != nil && s.lookedAt.After(a.lookedAt) {
-		switch {
-		case s.backlog.Oldest != nil:
-			a.since = *s.backlog.Oldest
-		case *n == 0:
-			a.since = time.Time{}
-		case a.since.IsZero() || *n < a.messages: // another member may be at work
-			a.since = s.lookedAt
-		}
-		a.lookedAt, a.messages = s.lookedAt, *n
-	}
+	a.finished, a.stalled = s.finished, s.stalled
+	a.noteMessages(s)
+	a.noteRetries(s)
 
+	age, known := a.ofBacklog(s), !a.since.IsZero() || s.backlog.Messages != nil
+	for _, since := range []time.Time{s.held, a.retriesSince} {
+		if !since.IsZero() {
+			age, known = max(age, s.now.Sub(since)), true
+		}
+	}
+	return max(age, 0), known
+}
+
+func (a *ager) noteMessages(s sighting) {
 	if s.backlog.Messages == nil && !s.stalled {
 		a.since = time.Time{} // it would have been given what was waiting
 	}
-
-	var age time.Duration
-	switch moved := a.movedAt.After(a.lookedAt); {
-	case a.since.IsZero():
-	case s.backlog.Oldest != nil && moved: // that message may have finished since
-		age = a.lookedAt.Sub(a.since)
+	if s.backlog.Messages == nil || !s.lookedAt.After(a.lookedAt) {
+		return
+	}
+	n := *s.backlog.Messages
+	shrank := n < a.messages // another member may be at work
+	if s.stalled {
+		shrank = n <= a.peak/2 // counts wobble, and fall as messages expire
+	}
+	switch {
 	case s.backlog.Oldest != nil:
-		age = s.now.Sub(a.since)
-	default:
-		if a.movedAt.After(a.since) {
-			a.since = a.movedAt
-		}
-		age = s.now.Sub(a.since)
+		a.since = *s.backlog.Oldest
+	case n == 0:
+		a.since = time.Time{}
+	case a.since.IsZero() || shrank:
+		a.since, a.peak = s.lookedAt, n
 	}
-	if !s.held.IsZero() {
-		age = max(age, s.now.Sub(s.held))
+	a.lookedAt, a.messages, a.peak, a.dated = s.lookedAt, n, max(a.peak, n), s.backlog.Oldest != nil
+}
+
+// noteRetries times what no broker gives an age for. A consumer that is not stalled
+// takes a retry once it is due, and then holds it.
+func (a *ager) noteRetries(s sighting) {
+	switch n := s.backlog.Retries; {
+	case !s.stalled || n != nil && *n == 0:
+		a.retriesSince = time.Time{}
+	case n != nil && a.retriesSince.IsZero():
+		a.retriesSince = s.lookedAt
 	}
-	return max(age, 0), !s.held.IsZero() || !a.since.IsZero() || s.backlog.Messages != nil
+}
+
+func (a *ager) ofBacklog(s sighting) time.Duration {
+	switch {
+	case a.since.IsZero():
+		return 0
+	case a.dated && !s.stalled && a.movedAt.After(a.lookedAt): // that message may have finished since
+		return a.lookedAt.Sub(a.since)
+	case a.dated:
+	case !s.stalled && s.backlog.Idle != nil && *s.backlog.Idle > 0: // it may be a standby, which sees no progress
+		a.since, a.peak = s.now, a.messages
+	case a.movedAt.After(a.since):
+		a.since, a.peak = a.movedAt, a.messages
+	}
+	return s.now.Sub(a.since)
 }

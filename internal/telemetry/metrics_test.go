@@ -185,6 +185,24 @@ func TestAgeRisesWhileTheProcessHoldsNothing(t *testing.T) {
 	}
 }
 
+func TestRebalancesAddUpOverRuns(t *testing.T) {
+	withRig(t, config.Subscription{}, func(r *rig) {
+		c := r.consumer()
+		defer c.Close()
+		r.must(c.Handle("billing", message.HandlerFunc(succeed)))
+		for _, want := range []string{"3", "6"} {
+			ctx, stop := context.WithCancel(r.Context())
+			done := make(chan error)
+			go func() { done <- c.Run(ctx) }()
+			pass(time.Second)
+			r.want(map[string]string{"ferry.consumer.rebalances": want})
+			stop()
+			r.must(<-done)
+			r.want(map[string]string{"ferry.consumer.rebalances": want})
+		}
+	})
+}
+
 func TestOpenBreakerShows(t *testing.T) {
 	withRig(t, config.Subscription{Breaker: config.Breaker{Failures: 2, Cooldown: time.Hour}}, func(r *rig) {
 		r.start(func(context.Context, *message.Message) error { return errBoom })

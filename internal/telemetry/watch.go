@@ -3,21 +3,20 @@ package telemetry
 import (
 	"context"
 	"log/slog"
-	"reflect"
-	"slices"
+	"runtime"
 	"sync"
+	"weak"
 
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 )
 
-// A Watch is a set of instruments that are read at each collection. The provider
-// holds on to what they read until [Watch.Close].
+// A Watch is a set of instruments that are read at each collection, until it is
+// closed or unreachable. So its owner must keep it: the provider does not.
 type Watch struct {
 	t           *Telemetry
 	instruments []metric.Observable
-	seats       []*seat
+	seats       []seat
+	observe     func(context.Context, metric.Observer)
 
 	life  context.Context // of its looks
 	end   context.CancelFunc
@@ -52,19 +51,29 @@ func (w *Watch) seconds(name, description string) metric.Float64Observable {
 }
 
 func (w *Watch) start(observe func(context.Context, metric.Observer)) *Watch {
+	// Neither the callback nor release may refer to w, or it would stay reachable.
+	w.observe = observe
+	ref, taken := weak.Make(w), w.seats
 	registration, err := w.t.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
-		if w.life.Err() == nil {
-			observe(ctx, o)
+		if w := ref.Value(); w != nil && w.life.Err() == nil {
+			w.observe(ctx, o)
 		}
 		return nil
 	}, w.instruments...)
 	handle(err)
-	w.close = sync.OnceFunc(func() {
-		w.end()
+	release := sync.OnceFunc(func() {
 		if registration != nil {
 			handle(registration.Unregister())
 		}
-		seats.leave(w.seats)
+		seats.leave(taken)
+	})
+	// Unregister waits for a collection, and must not hold up other cleanups. Life is
+	// left alone: it may be of a synctest bubble, and each look has a timeout.
+	cleanup := runtime.AddCleanup(w, func(release func()) { go release() }, release)
+	w.close = sync.OnceFunc(func() {
+		cleanup.Stop()
+		w.end()
+		release()
 	})
 	return w
 }
@@ -88,63 +97,4 @@ func (w *Watch) warner(log *slog.Logger, figure string) func(error) {
 func (t *Telemetry) zero(ctx context.Context, c metric.Int64Counter, base labels, op operation, topic string) {
 	_, l := t.describe(base, op, topic)
 	c.Add(ctx, 0, l.option())
-}
-
-// A seat is one watch's claim to a set of labels. Of two gauges with the same, the
-// provider would keep one and hide the other, so later ones get a number.
-type seat struct {
-	meters metric.MeterProvider
-	labels attribute.Set
-	number int
-}
-
-type seating struct {
-	mu    sync.Mutex
-	taken []*seat
-}
-
-var seats seating
-
-// own returns l as this watch may use it. It is not safe for concurrent use.
-func (w *Watch) own(l labels) labels {
-	s := seats.take(w.t.meters, l)
-	if w.seats = append(w.seats, s); s.number > 1 {
-		return l.with(keyClient.Int(s.number))
-	}
-	return l
-}
-
-func (all *seating) take(meters metric.MeterProvider, l labels) *seat {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	s := &seat{meters: meters, labels: attribute.NewSet(l.with()...), number: 1}
-	used := map[int]bool{}
-	for _, o := range all.taken {
-		if o.labels.Equals(&s.labels) && sameProvider(o.meters, meters) {
-			used[o.number] = true
-		}
-	}
-	for used[s.number] {
-		s.number++
-	}
-	all.taken = append(all.taken, s)
-	return s
-}
-
-func (all *seating) leave(gone []*seat) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	all.taken = slices.DeleteFunc(all.taken, func(s *seat) bool { return slices.Contains(gone, s) })
-}
-
-// sameProvider errs towards true, which costs a label where false would hide a figure.
-func sameProvider(a, b metric.MeterProvider) bool {
-	actual := func(p metric.MeterProvider) metric.MeterProvider {
-		if isStandIn(reflect.TypeOf(p)) {
-			return otel.GetMeterProvider()
-		}
-		return p
-	}
-	a, b = actual(a), actual(b)
-	return !reflect.ValueOf(a).Comparable() || a == b
 }

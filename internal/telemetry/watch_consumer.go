@@ -30,7 +30,7 @@ type Reading struct {
 	Breaker         string    // empty if there is none
 	Oldest          time.Time // zero if it holds nothing
 	Stalled         bool      // it takes nothing in: it is not running, halted or cut off
-	Rebalancer      adapters.Rebalancer
+	Rebalances      *int64    // over all its runs; nil if the broker has none
 }
 
 type consumerWatch struct {
@@ -123,8 +123,8 @@ func (c *consumerWatch) observeCounts(ctx context.Context, o metric.Observer, r 
 	}
 	o.ObserveInt64(c.duplicates, r.Duplicates, g.own.option())
 	o.ObserveInt64(c.retries, r.Retried, g.own.option())
-	if r.Rebalancer != nil {
-		o.ObserveInt64(c.rebalances, r.Rebalancer.Rebalances(), g.own.option())
+	if r.Rebalances != nil {
+		o.ObserveInt64(c.rebalances, *r.Rebalances, g.own.option())
 	}
 	for _, topic := range c.t.cfg.Subscriptions[r.Subscription].Topics {
 		topic = c.t.cfg.Topic(topic).Name
