@@ -195,6 +195,27 @@ func TestNothingIsResolvedWithoutAFilterOrInADryRun(t *testing.T) {
 	})
 }
 
+func TestReplayGivesUpItsTraceToFit(t *testing.T) {
+	withDesk(t, func(d desk) {
+		for _, id := range []string{"small", "tight", "huge"} {
+			state := wire.State{ID: id, Topic: "prod.orders", Reason: wire.Permanent, Traceparent: "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"}
+			d.put(message.Message{ID: id}, state.Encode(wire.MaxState))
+		}
+		d.link.onSend = func(out *adapters.Outgoing) error {
+			if id := out.Message.ID; id == "huge" || id == "tight" && wire.ParseState(out.State).Traceparent != "" {
+				return adapters.ErrTooLarge
+			}
+			return nil
+		}
+		_, err := d.Replay(d.Context(), all, Options{})
+		d.wantError(err, "make it fit")
+		d.want(all, "huge")
+		if sent := d.link.replayed; len(sent) != 2 || wire.ParseState(sent[0].State).Traceparent == "" {
+			d.Errorf("replayed %d, or the small one without its trace", len(sent))
+		}
+	})
+}
+
 func TestReplayKeepsTheKeyAndStartsAfreshOnceForAllCopies(t *testing.T) {
 	withDesk(t, func(d desk) {
 		d.buryAll("a b a b")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/internal/telemetry"
+	"github.com/ferry/ferry/internal/wire"
 )
 
 const (
@@ -215,6 +216,7 @@ func (p *pass) send(ctx context.Context, chunk []pick) (sent []pick, err error) 
 		batch[i] = p.queue.outgoing(&chunk[i].Letter, adapters.ToGroup, state)
 	}
 	p.queue.send(ctx, batch)
+	p.queue.resendUntraced(ctx, batch)
 	for i, out := range batch {
 		sends[i].End(out.Err)
 		switch {
@@ -227,6 +229,30 @@ func (p *pass) send(ctx context.Context, chunk []pick) (sent []pick, err error) 
 		}
 	}
 	return sent, err
+}
+
+// resendUntraced gives the replays that were too large another try without their
+// trace, and puts the new answers in batch.
+func (q *Queue) resendUntraced(ctx context.Context, batch []adapters.Outgoing) {
+	var again []adapters.Outgoing
+	var places []int
+	for i, out := range batch {
+		if !errors.Is(out.Err, adapters.ErrTooLarge) {
+			continue
+		}
+		if state := wire.ParseState(out.State); state != nil && state.Traceparent != "" {
+			state.Traceparent = ""
+			out.State, out.Err = state.Encode(wire.MaxState), nil
+			again, places = append(again, out), append(places, i)
+		}
+	}
+	if len(again) == 0 {
+		return
+	}
+	q.send(ctx, again)
+	for i, out := range again {
+		batch[places[i]].Err = out.Err
+	}
 }
 
 func (q *Queue) send(ctx context.Context, batch []adapters.Outgoing) {

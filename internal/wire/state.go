@@ -162,7 +162,11 @@ func (s *State) Encode(limit int) []byte {
 			return data
 		}
 		if shrink >= 64 {
-			c.Traceparent = "" // tracing must not cost a copy its place
+			// Tracing must not cost a copy its place, so all that Follow added goes.
+			if isTraceparent(c.Traceparent) && c.TraceID == c.Traceparent[3:35] {
+				c.TraceID = ""
+			}
+			c.Traceparent = ""
 			return marshal(&c)
 		}
 	}

@@ -158,3 +158,14 @@ func TestTraceparentIsValidatedAndGivesWayToTheRest(t *testing.T) {
 		t.Errorf("wrote %s, and with no room %s", traced.Encode(MaxState), traced.Encode(0))
 	}
 }
+
+func TestTracingAddsNothingToTheSmallestDeadLetter(t *testing.T) {
+	traced, plain := State{Reason: Permanent}, State{Reason: Permanent}
+	traced.Follow("00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01")
+	if got := traced.Encode(0); !slices.Equal(got, plain.Encode(0)) {
+		t.Errorf("wrote %s", got)
+	}
+	if plain.TraceID = "own"; ParseState(plain.Encode(0)).TraceID != "own" {
+		t.Errorf("without tracing, wrote %s", plain.Encode(0))
+	}
+}
