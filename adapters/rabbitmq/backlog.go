@@ -122,11 +122,12 @@ func withCounter[T adapters.Backlog | int64](ctx context.Context, b *Broker, loo
 	return found, nil
 }
 
-// dropGauge ends the gauge's connection without a goodbye. It has nothing to flush,
-// and a silent server would keep a command waiting long past its timeout.
+// dropGauge gives the gauge's connection only a moment to say goodbye. It has nothing
+// to flush, and a silent server would keep a command waiting long past its timeout.
 func (b *Broker) dropGauge() {
-	b.gauge.end()
-	b.gauge.close(b.gauge.life)
+	ctx, cancel := context.WithTimeout(b.life, 250*time.Millisecond)
+	defer cancel()
+	b.gauge.close(ctx)
 }
 
 func (d *declarer) count(ctx context.Context, name string) (q amqp.Queue, err error) {
