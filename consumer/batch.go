@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -52,10 +51,9 @@ func (s *subscription) workBatch(jobs []*job) {
 	}
 	wg.Wait()
 
-	ctx, cancel := context.WithTimeout(s.settling, s.cfg.Timeout)
-	defer cancel()
-	if jobs = s.beginBatch(jobs, call{ctx, cancel}); len(jobs) > 0 {
-		s.callBatch(ctx, jobs)
+	c := s.newCall()
+	if jobs = s.beginBatch(jobs, c); len(jobs) > 0 {
+		s.callBatch(c, jobs)
 	}
 }
 
@@ -74,7 +72,7 @@ func (s *subscription) prepareInBatch(j *job) {
 }
 
 // beginBatch returns the jobs that are to run, and passes the others on.
-func (s *subscription) beginBatch(jobs []*job, c call) (run []*job) {
+func (s *subscription) beginBatch(jobs []*job, c *call) (run []*job) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var rest []*job
@@ -83,7 +81,8 @@ func (s *subscription) beginBatch(jobs []*job, c call) (run []*job) {
 			j.ending = interrupted
 		}
 		if j.ending == pending {
-			j.call, j.called, run = c, true, append(run, j)
+			j.call.Store(c)
+			j.called, run = true, append(run, j)
 		} else {
 			rest = append(rest, j)
 		}
@@ -99,7 +98,7 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 	lead := jobs[0]
 	for i, j := range jobs {
 		msgs[i], held[i] = new(j.forHandler()), j.claim
-		attempts[msgs[i]] = &j.attempt
+		attempts[msgs[i]] = new(j.attempt())
 		if lead.claim == nil {
 			lead = j
 		}
@@ -137,7 +136,7 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 // judgeBatch charges the jobs that are certainly at fault, and no others.
 func (s *subscription) judgeBatch(jobs []*job, msgs []*message.Message, f *failure) {
 	// After a timeout, a handler blames whichever messages it had not reached.
-	late := len(jobs) > 1 && errors.Is(jobs[0].call.ctx.Err(), context.DeadlineExceeded)
+	late := len(jobs) > 1 && jobs[0].call.Load().endedBy(context.DeadlineExceeded)
 	errs, named := blame(f, msgs)
 	switch tx := jobs[0].tx; {
 	case tx.Refused != nil:
@@ -162,7 +161,7 @@ func (s *subscription) judgeBatch(jobs []*job, msgs []*message.Message, f *failu
 			j.ending, unclear = interrupted, append(unclear, j)
 		}
 	}
-	if len(unclear) == 0 || errors.Is(jobs[0].call.ctx.Err(), context.Canceled) {
+	if len(unclear) == 0 || jobs[0].call.Load().endedBy(context.Canceled) {
 		return
 	}
 	s.log.Warn("a batch failed; running it again in halves", "messages", len(unclear), "error", s.scrub(f.text))

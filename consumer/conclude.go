@@ -81,7 +81,7 @@ func (s *subscription) finish(j *job, e ending) {
 		s.handler.counts.duplicates.Add(1)
 	} else {
 		s.handler.counts.done.Add(1)
-		if j.attempt.Key == "" {
+		if j.key == "" {
 			s.handler.counts.unkeyed.Add(1)
 		}
 	}

@@ -31,7 +31,7 @@ func (f *failure) blamesNone() bool {
 
 // judge charges j for a failure, unless it came of taking the message away.
 func (s *subscription) judge(j *job, f *failure) ending {
-	if j.forfeit() || j.call.ctx != nil && errors.Is(j.call.ctx.Err(), context.Canceled) {
+	if j.forfeit() || j.call.Load().endedBy(context.Canceled) {
 		return interrupted
 	}
 	s.charge(j, f, wire.Exhausted)
@@ -94,7 +94,7 @@ func (s *subscription) stateOf(j *job) *wire.State {
 	if j.state.ID == "" {
 		j.state.ID = uuid.Must(uuid.NewV7()).String() // crypto/rand does not fail
 	}
-	j.state.Topic, j.state.Key = j.topic, j.attempt.Key
+	j.state.Topic, j.state.Key = j.topic, j.key
 	j.trail.Save(j.state)
 	return j.state
 }

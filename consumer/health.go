@@ -2,7 +2,6 @@ package consumer
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -68,12 +67,12 @@ func (s *subscription) health() error {
 }
 
 func (s *subscription) inHandlers() int {
-	calls := map[context.Context]bool{}
+	calls := map[*call]bool{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, j := range s.jobs {
-		if j.call.ctx != nil {
-			calls[j.call.ctx] = true
+		if c := j.call.Load(); c != nil {
+			calls[c] = true
 		}
 	}
 	return len(calls)

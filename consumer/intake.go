@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -18,6 +19,7 @@ import (
 
 const (
 	receiveBatch = 256
+	maxSpare     = 4096
 
 	// maxHold is how early a retry may arrive and still wait in memory, unless
 	// the shortest step is longer: going round again would then make it late.
@@ -29,10 +31,14 @@ const (
 func (s *subscription) intake(ctx context.Context) error {
 	batch := make([]adapters.Delivery, receiveBatch)
 	jobs := make([]*job, receiveBatch)
+	var spare []*job
 	sweep := s.requestSweep
 	for ctx.Err() == nil {
 		s.mu.Lock()
 		full, room := s.due.full() || s.flow.halted, s.due.room()
+		kept := max(len(s.spare)-receiveBatch+len(spare), 0)
+		spare = append(spare, s.spare[kept:]...)
+		s.spare = slices.Delete(s.spare, kept, len(s.spare))
 		s.mu.Unlock()
 		if full {
 			select {
@@ -47,7 +53,12 @@ func (s *subscription) intake(ctx context.Context) error {
 			if lease := batch[i].Receipt.Lease; i == 0 || lease != batch[i-1].Receipt.Lease {
 				lease.Watch(sweep)
 			}
-			jobs[i] = s.newJob(&batch[i])
+			if last := len(spare) - 1; last >= 0 {
+				jobs[i], spare[last], spare = spare[last], nil, spare[:last]
+			} else {
+				jobs[i] = new(job)
+			}
+			s.fill(jobs[i], &batch[i])
 		}
 		s.admit(jobs[:n])
 		clear(batch[:n])
@@ -59,12 +70,22 @@ func (s *subscription) intake(ctx context.Context) error {
 	return nil
 }
 
-func (s *subscription) newJob(d *adapters.Delivery) *job {
-	j := &job{receipt: d.Receipt, size: d.Size(), msg: d.Message}
+// recycle keeps a job that is finished for a later delivery, if it cannot have been
+// parked: a timer that was stopped too late would still find it. s.mu is held.
+func (s *subscription) recycle(j *job) {
+	if s.keeper == nil && j.state == nil && len(s.spare) < maxSpare {
+		*j = job{}
+		s.spare = append(s.spare, j)
+	}
+}
+
+// fill makes an empty job that of d.
+func (s *subscription) fill(j *job, d *adapters.Delivery) {
+	j.receipt, j.size, j.msg = d.Receipt, d.Size(), d.Message
 	// A first delivery may be stale: a member that was frozen wakes to one that
 	// others have tried since. So it counts only where the origin says nothing.
 	j.first = d.First && d.Message.Origin == message.Origin{Topic: d.Message.Origin.Topic}
-	j.entry.Value, j.attempt.Message = j, &j.msg
+	j.entry.Value = j
 	if j.msg.ID == "" {
 		j.msg.ID = cmp.Or(keys.CloudEvent(&j.msg), d.ForeignID)
 	}
@@ -76,7 +97,7 @@ func (s *subscription) newJob(d *adapters.Delivery) *job {
 			j.msg.Topic = s.cfg.Topics[0]
 		}
 		j.topic = s.consumer.cfg.Topics[j.msg.Topic].Name
-		return j
+		return
 	}
 	j.state, j.copied = revive(state, d.Message.Origin), true
 	j.topic = s.consumer.cfg.Topics[s.cfg.Topics[0]].Name
@@ -85,9 +106,8 @@ func (s *subscription) newJob(d *adapters.Delivery) *job {
 	}
 	j.msg.Topic, j.msg.Origin = route.Logical(s.consumer.cfg, s.cfg, j.topic), state.Origin
 	if keys.Storable(state.Key) {
-		j.attempt.Key = state.Key
+		j.key = state.Key
 	}
-	return j
 }
 
 // revive makes a state that came in a header fit to act on.

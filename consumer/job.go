@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ferry/ferry/adapters"
@@ -25,7 +26,7 @@ type job struct {
 
 	// These belong to whichever goroutine has the job while it is active.
 	msg      message.Message
-	attempt  running.Attempt
+	key      string      // for idempotency, once it is known
 	topic    string      // the broker's name
 	state    *wire.State // nil until the message has failed
 	first    bool        // no member had it before, and nothing else tells it from a duplicate
@@ -43,30 +44,30 @@ type job struct {
 	trail    telemetry.Trail
 	span     *telemetry.Call // of this turn's call, which one job of a batch has
 
+	// call is set while it is in its handler. It is set before the last check that
+	// the job may run, so a sweep for any later change finds it.
+	call atomic.Pointer[call]
+
 	// These are guarded by subscription.mu.
 	entry    lanes.Entry[*job]
 	index    int // in subscription.jobs
 	budget   *budget
 	active   bool               // a goroutine has it, and will move it on
 	timer    *time.Timer        // set while it is parked
-	call     call               // set while it is in its handler
 	atGate   context.CancelFunc // set while it waits there
 	copyErr  error              // why its copy is not stored yet
 	beginErr error              // why its last transaction could not begin
 }
 
-// A call is a handler at work.
-type call struct {
-	ctx    context.Context
-	cancel context.CancelFunc
-}
-
 // endCall is called with subscription.mu held.
 func (j *job) endCall() {
-	if j.call.cancel != nil {
-		j.call.cancel()
-		j.call = call{}
+	if c := j.call.Swap(nil); c != nil {
+		c.end()
 	}
+}
+
+func (j *job) attempt() running.Attempt {
+	return running.Attempt{ID: j.msg.ID, Headers: j.msg.Headers, Key: j.key}
 }
 
 // forHandler returns a copy, so that a handler cannot change what a retry carries.

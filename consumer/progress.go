@@ -33,7 +33,7 @@ func (s *subscription) owns(j *job, saved *wire.State) bool {
 }
 
 func (s *subscription) rowOf(j *job) idempotency.Row {
-	return idempotency.Row{Topic: j.topic, Group: s.cfg.Group, Key: j.attempt.Key}
+	return idempotency.Row{Topic: j.topic, Group: s.cfg.Group, Key: j.key}
 }
 
 // inheritCrashes treats the duplicate of a message that killed the process as

@@ -32,7 +32,7 @@ type burial struct {
 // noteBurial is called with s.mu held. A message that kills the process, or whose
 // successors may have completed, is never to run again from the same place.
 func (s *subscription) noteBurial(j *job) {
-	if s.keeper != nil && j.attempt.Key != "" && j.state.Reason != wire.Crashed && s.cfg.Ordering != config.OrderingStrict {
+	if s.keeper != nil && j.key != "" && j.state.Reason != wire.Crashed && s.cfg.Ordering != config.OrderingStrict {
 		s.burials = append(s.burials, burial{s.rowOf(j), j.state.ID, j.receipt.Lease, time.Now()})
 	}
 }

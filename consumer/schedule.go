@@ -51,19 +51,40 @@ func (s *subscription) take() *job {
 	return s.beginTurn()
 }
 
-// dispatch starts a worker for each job that may start, while slots are free.
+// takeAndDispatch is take for a worker, who will not be back for a while.
+func (s *subscription) takeAndDispatch() *job {
+	j := s.take()
+	if j != nil {
+		s.dispatch()
+	}
+	return j
+}
+
+// dispatch sees to it that each job that may start does, while slots are free.
 func (s *subscription) dispatch() {
-	if s.handler.batch != nil {
+	switch {
+	case s.handler.batch != nil:
 		s.dispatchBatches()
-		return
-	}
-	for {
-		j := s.take()
-		if j == nil {
-			return
+	case s.flow.limited:
+		for j := s.take(); j != nil; j = s.take() {
+			s.startWorker(j)
 		}
-		s.tasks.Go(func() { s.work(j) })
+	case !s.recruiting && s.workers < s.cfg.Concurrency && s.front() != nil && !s.handler.paused.Load():
+		s.recruiting = true
+		s.tasks.Go(s.recruit)
 	}
+}
+
+func (s *subscription) startWorker(j *job) { s.tasks.Go(func() { s.work(j) }) }
+
+// recruit is a new worker that picks its own job, and has the next recruited. So
+// workers come only as fast as they can run, and quick handlers need few.
+func (s *subscription) recruit() {
+	s.mu.Lock()
+	s.recruiting = false
+	j := s.takeAndDispatch()
+	s.mu.Unlock()
+	s.work(j)
 }
 
 // dispatchIn replaces the alarm. Each dispatch sets it for what then stands in its way.
@@ -144,13 +165,13 @@ func (s *subscription) sweep() {
 	defer s.mu.Unlock()
 	// Backwards, as removing a job moves the last one into its place.
 	for _, j := range slices.Backward(s.jobs) {
-		switch {
+		switch c := j.call.Load(); {
 		case !j.active && s.withdrawn(j):
 			s.giveBack(j)
 		case j.atGate != nil && s.withdrawn(j):
 			j.atGate()
-		case j.call.cancel != nil && (s.drained || j.forfeit()):
-			j.call.cancel()
+		case c != nil && (s.drained || j.forfeit()):
+			c.interrupt()
 		}
 	}
 	s.dispatch()

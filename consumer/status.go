@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"time"
@@ -87,7 +86,7 @@ func (s *subscription) describe(status *Status) {
 	}
 	for _, j := range s.jobs {
 		status.BufferedBytes += j.size
-		if j.call.ctx != nil {
+		if j.call.Load() != nil {
 			status.InFlight++
 		}
 		if status.Oldest.IsZero() || j.born.Before(status.Oldest) {
@@ -98,12 +97,10 @@ func (s *subscription) describe(status *Status) {
 
 // stuckCalls is called with s.mu held.
 func (s *subscription) stuckCalls() int {
-	stuck := map[context.Context]bool{} // a batch's jobs share one
+	stuck := map[*call]bool{} // a batch's jobs share one
 	for _, j := range s.jobs {
-		if j.call.ctx != nil {
-			if deadline, _ := j.call.ctx.Deadline(); time.Since(deadline) > stuckGrace {
-				stuck[j.call.ctx] = true
-			}
+		if c := j.call.Load(); c != nil && time.Since(c.deadline) > stuckGrace {
+			stuck[c] = true
 		}
 	}
 	return len(stuck)

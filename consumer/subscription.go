@@ -54,6 +54,8 @@ type subscription struct {
 	source     adapters.Source
 	jobs       []*job
 	lanes      *lanes.Set[*job]
+	spare      []*job // for intake to use again
+	recruiting bool   // a worker is on its way, with no slot yet
 	workers    int
 	flow       flow
 	alarm      *time.Timer // dispatches again

@@ -11,7 +11,6 @@ import (
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/intx"
 	"github.com/ferry/ferry/internal/keys"
-	"github.com/ferry/ferry/internal/running"
 	"github.com/ferry/ferry/internal/wire"
 	"github.com/ferry/ferry/retry"
 )
@@ -63,15 +62,12 @@ func (s *subscription) endTurn(j *job, e ending) *job {
 	}
 	if quick {
 		s.finish(j, e)
+		s.recycle(j)
 	} else {
 		s.tasks.Go(func() { s.conclude(j, e) })
 	}
 	s.freeSlot()
-	next := s.take()
-	if next != nil && s.flow.limited {
-		s.dispatch()
-	}
-	return next
+	return s.takeAndDispatch()
 }
 
 func (s *subscription) turn(j *job) ending {
@@ -81,18 +77,18 @@ func (s *subscription) turn(j *job) ending {
 	if e, ok := s.prepare(j); !ok {
 		return e
 	}
-	ctx, ok := s.beginCall(j)
+	c, ok := s.beginCall(j)
 	if !ok {
 		return interrupted
 	}
-	ctx, j.span = s.telemetry.Process(ctx, j.item())
+	var ctx context.Context
+	ctx, j.span = s.telemetry.Process(c, j.item())
 	var tx *intx.Call
 	if s.keeper != nil {
 		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), nil)
 	}
-	m := j.forHandler()
 	j.called = true
-	f := s.protect(j, func() error { return s.handler.Handle(ctx, &m) })
+	f := s.protect(j, func() error { return s.handler.Handle(ctx, &c.message) })
 	j.tx = tx.End()
 	f = s.orRefusal(j, f)
 	j.endSpan(f)
@@ -109,12 +105,12 @@ func (s *subscription) turn(j *job) ending {
 // prepare finds j's key and claims it, and reports whether j is to run now.
 func (s *subscription) prepare(j *job) (ending, bool) {
 	j.tx = intx.Report{}
-	if j.attempt.Key == "" {
+	if j.key == "" {
 		if e, ok := s.identify(j); !ok {
 			return e, false
 		}
 	}
-	if s.keeper != nil && j.attempt.Key != "" {
+	if s.keeper != nil && j.key != "" {
 		if e, ok := s.claim(j); !ok {
 			return e, false
 		}
@@ -132,15 +128,14 @@ func (s *subscription) prepare(j *job) (ending, bool) {
 }
 
 // beginCall readies j for the user's code, and reports whether that may start.
-func (s *subscription) beginCall(j *job) (context.Context, bool) {
-	ctx, cancel := context.WithTimeout(running.With(s.settling, &j.attempt), s.cfg.Timeout)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	j.call = call{ctx, cancel}
-	return ctx, s.mayCall(j)
+func (s *subscription) beginCall(j *job) (*call, bool) {
+	c := s.newCall()
+	c.single, c.attempt, c.message = true, j.attempt(), j.forHandler()
+	j.call.Store(c)
+	return c, s.mayCall(j)
 }
 
-// mayCall is the last check before the user's code. s.mu is held.
+// mayCall is the last check before the user's code.
 func (s *subscription) mayCall(j *job) bool {
 	return !s.withdrawn(j) && !j.forfeit() && !s.handler.paused.Load()
 }
@@ -167,7 +162,7 @@ func (s *subscription) identify(j *job) (ending, bool) {
 	default:
 		key, missing = j.msg.ID, errNoID
 	}
-	if j.attempt.Key = keys.Normalize(key); key != "" {
+	if j.key = keys.Normalize(key); key != "" {
 		return 0, true
 	}
 	if s.cfg.Idempotency.OnMissing == config.OnMissingDeadLetter {
@@ -224,7 +219,7 @@ func (s *subscription) protect(j *job, f func() error) (result *failure) {
 		return nil
 	}
 	result = &failure{text: err.Error(), kind: typeOf(err), permanent: retry.IsPermanent(err), err: err}
-	if j.call.ctx != nil && errors.Is(j.call.ctx.Err(), context.DeadlineExceeded) {
+	if j.call.Load().endedBy(context.DeadlineExceeded) {
 		result.text = fmt.Sprintf("timed out after %s: %s", s.cfg.Timeout.Round(time.Millisecond), result.text)
 	}
 	return result

@@ -26,7 +26,7 @@ func room(messages int, whenFull config.WhenFull) config.Producer {
 func TestAsyncTakesAllThatItNeedsAtTheCall(t *testing.T) {
 	inBubble(t, config.Producer{}, nil, func(r *rig) {
 		r.set(faults{latency: time.Second})
-		ctx, cancel := context.WithCancel(running.With(r.Context(), &running.Attempt{Message: &message.Message{ID: "cause"}}))
+		ctx, cancel := context.WithCancel(running.With(r.Context(), &running.Attempt{ID: "cause"}))
 		m := &message.Message{Topic: "t", Key: []byte("k"), Body: []byte("b"), Headers: message.Headers{
 			{Key: "nil"}, {Key: "empty", Value: []byte{}}, {Key: "h", Value: []byte("v")},
 		}}

@@ -92,7 +92,7 @@ func TestPublishInAHandlerCarriesCorrelationAndTraceOn(t *testing.T) {
 		"[{traceparent own} {correlation-id c}]":              {traced, append(make(message.Headers, 0, 4), header("traceparent", "own"))},
 	} {
 		p, b := newProducer(t)
-		ctx := running.With(t.Context(), &running.Attempt{Message: &message.Message{ID: "cause", Headers: tt.cause}})
+		ctx := running.With(t.Context(), &running.Attempt{ID: "cause", Headers: tt.cause})
 		if err := p.Publish(ctx, &message.Message{Topic: "fine", Headers: tt.own}); err != nil {
 			t.Fatal(err)
 		}

@@ -9,14 +9,18 @@ import (
 
 // An Attempt is one call of a handler.
 type Attempt struct {
-	// Message is the message as it arrived, whatever the handler does to its copy.
-	Message *message.Message
+	// ID and Headers are the message's as it arrived, whatever the handler does to its copy.
+	ID      string
+	Headers message.Headers
 
 	// Key is the idempotency key, or empty.
 	Key string
 }
 
 type contextKey struct{}
+
+// IsKey reports whether a context that carries an attempt is to answer key with it.
+func IsKey(key any) bool { return key == contextKey{} }
 
 // With returns a context that carries a.
 func With(ctx context.Context, a *Attempt) context.Context {

@@ -74,7 +74,7 @@ func TestAddCompletesAMessageAsPublishDoes(t *testing.T) {
 	r := newSQLite(t)
 	cause := &message.Message{ID: "cause", Headers: message.Headers{{Key: "traceparent", Value: []byte("00-1")}}}
 	m, tx := &message.Message{Topic: "t"}, r.begin()
-	r.must(r.Add(running.With(t.Context(), &running.Attempt{Message: cause}), tx, m))
+	r.must(r.Add(running.With(t.Context(), &running.Attempt{ID: cause.ID, Headers: cause.Headers}), tx, m))
 	r.must(tx.Commit())
 	added := time.Now()
 	var s sink

@@ -44,13 +44,13 @@ func Prepare(m *message.Message, now time.Time, cause *running.Attempt) message.
 		out.Time = now
 	}
 	if cause != nil {
-		out.Headers = carryOn(slices.Clip(out.Headers), cause.Message)
+		out.Headers = carryOn(slices.Clip(out.Headers), cause)
 	}
 	return out
 }
 
 // carryOn adds the headers that tie a message to the one that caused it.
-func carryOn(headers message.Headers, cause *message.Message) message.Headers {
+func carryOn(headers message.Headers, cause *running.Attempt) message.Headers {
 	inherit := func(name, fallback string) {
 		value, ok := cause.Headers.Get(name)
 		if !ok {
