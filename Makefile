@@ -1,16 +1,21 @@
-.PHONY: test lint chaos measure fuzz
+.PHONY: test lint chaos measure bench fuzz
 
-LINT_VERSION := v2.15.0
-LINT := $(or $(FERRY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ferry)/bin/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_HOME := $(or $(FERRY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ferry)/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_HOME)/bin/golangci-lint
 
 # Every test, with the race detector, against servers that it starts and stops.
 test:
 	@scripts/test
 
-lint:
-	@$(LINT) version 2>/dev/null | grep -qF $(LINT_VERSION:v%=%) || \
-		GOBIN=$(dir $(LINT)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+lint: $(LINT)
 	$(LINT) run ./...
+	cd bench && $(LINT) run ./...
+
+# conda-forge's build comes in seconds, where compiling takes minutes.
+$(LINT):
+	micromamba create -q -y -p $(LINT_HOME) --override-channels -c conda-forge golangci-lint=$(LINT_VERSION) || \
+		GOFLAGS= GOBIN=$(LINT_HOME)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
 # The long chaos run. CHAOS holds its flags: see docs/chaos.md.
 chaos:
@@ -19,6 +24,11 @@ chaos:
 # The figures in docs/measurements.md. Nothing else should be running.
 measure:
 	@scripts/test -timeout 30m -v -run TestMeasure ./internal/e2e -measure
+
+# Ferry beside the raw clients and its peers. BENCH holds the flags: try BENCH=-help.
+# Nothing else should be running.
+bench:
+	@bench/run $(BENCH)
 
 # Every fuzz target in turn.
 FUZZTIME ?= 30s
