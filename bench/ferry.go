@@ -33,9 +33,20 @@ func ferryConfig(broker, store string, job *harness.Job, concurrency int) config
 	}
 }
 
+// firstLines shows the start of a log. The rest is still formatted, so that a run
+// with many failures pays for its warnings.
+type firstLines struct{ written atomic.Int64 }
+
+func (w *firstLines) Write(line []byte) (int, error) {
+	if w.written.Add(1) > 3 {
+		return len(line), nil
+	}
+	return os.Stderr.Write(line)
+}
+
 // withFerry calls f with a client that logs only warnings and errors.
 func withFerry(ctx context.Context, cfg config.Config, f func(*ferry.Client) error) error {
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	log := slog.New(slog.NewTextHandler(&firstLines{}, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	client, err := ferry.New(ctx, cfg, ferry.WithLogger(log))
 	if err != nil {
 		return err

@@ -2,13 +2,74 @@ package main
 
 import "github.com/ferry/ferry/bench/internal/harness"
 
+// A tenth of a backlog must be more than a client reads ahead: see [harness.Meter].
+// At concurrency 1,000, Ferry holds up to twice 16,384 messages.
+const (
+	fastBacklog = 1_200_000
+	slowBacklog = 330_000
+)
+
+const (
+	emptySettings = "defaults, no store"
+	slowSettings  = "defaults, no store, concurrency 1,000"
+	kafkaDurable  = "read committed, commits every second"
+)
+
 func kafkaCases() []harness.Case {
-	return []harness.Case{{
+	six := slowKafkaCase("kafka-10ms", "Kafka, 6 partitions, 10 ms handler", 6)
+	six.Targets = []harness.Target{
+		harness.AtLeast("Ferry / the limit", harness.Median(shareOfLimit, "ferry"), 0.85),
+		harness.AtLeast("Ferry / Watermill", rate("ferry").Over(rate("watermill")), 100),
+	}
+	one := slowKafkaCase("kafka-10ms-one", "Kafka, 1 partition, 10 ms handler", 1)
+	one.Targets = []harness.Target{
+		harness.Between("one partition / six", rate("ferry").Over(rate("ferry").In(six.Name)), 0.9, 1.1),
+	}
+	return []harness.Case{emptyKafkaCase(), six, one, failureCase()}
+}
+
+func emptyKafkaCase() harness.Case {
+	return harness.Case{
 		Name: "kafka-empty", Title: "Kafka, 6 partitions, empty handler", Setup: kafkaBacklog(6),
 		Contestants: []harness.Contestant{
-			{Name: "ferry", Settings: "defaults, no store", Messages: 1_500_000, Run: emptyWork(ferryConsumer(kafkaURL(), noStore, 0))},
-			{Name: "raw", Settings: "sarama's consumer group", Messages: 1_500_000, Run: emptyWork(saramaLoop)},
+			{Name: "ferry", Settings: emptySettings, Messages: fastBacklog, Run: emptyWork(ferryConsumer(kafkaURL(), noStore, 0))},
+			{Name: "raw", Settings: "the consumer group loop, " + kafkaDurable, Messages: fastBacklog, Run: emptyWork(saramaLoop)},
+			{
+				Name: "watermill", Settings: "no router, 1 goroutine, " + kafkaDurable,
+				Messages: slowBacklog, Run: emptyWork(watermillKafka(saramaConfig(), 1)),
+			},
+			{
+				Name: "gocdk", Settings: "one Receive loop, " + kafkaDurable,
+				Messages: 150_000, Run: emptyWork(cdkKafka(saramaConfig(), 1)),
+			},
 		},
-		Targets: []harness.Target{harness.AtLeast("Ferry / raw", rate("ferry").Over(rate("raw")), 0.6)},
-	}}
+		Targets: []harness.Target{
+			harness.AtLeast("Ferry / raw", rate("ferry").Over(rate("raw")), 0.6),
+			harness.AtLeast("Ferry / Watermill", rate("ferry").Over(rate("watermill")), 4),
+		},
+	}
+}
+
+func slowKafkaCase(name, title string, partitions int) harness.Case {
+	return harness.Case{
+		Name: name, Title: title, Setup: kafkaBacklog(partitions),
+		Contestants: []harness.Contestant{
+			{
+				Name: "ferry", Settings: slowSettings,
+				Messages: slowBacklog, Run: slowWork(ferryConsumer(kafkaURL(), noStore, slowConcurrency)),
+			},
+			{
+				Name: "raw-pool", Settings: "1,000 goroutines shared out by partition, no key order, " + kafkaDurable,
+				Messages: slowBacklog, Run: slowWork(saramaPool(slowConcurrency / partitions)),
+			},
+			{
+				Name: "watermill", Settings: "no router; it runs one message at a time in a partition; " + kafkaDurable,
+				Messages: 200 * partitions, Run: slowWork(watermillKafka(saramaConfig(), partitions)),
+			},
+			{
+				Name: "gocdk", Settings: "one Receive loop and 1,000 goroutines, no key order, " + kafkaDurable,
+				Messages: 150_000, Run: slowWork(cdkKafka(saramaConfig(), slowConcurrency)),
+			},
+		},
+	}
 }

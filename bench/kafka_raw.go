@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/rcrowley/go-metrics"
@@ -50,11 +51,75 @@ func consumeClaims(ctx context.Context, job *harness.Job, cfg *sarama.Config, f 
 
 // saramaLoop is the usual loop: one message at a time in each partition.
 func saramaLoop(ctx context.Context, job *harness.Job, handle func([]byte)) error {
-	return consumeClaims(ctx, job, saramaConfig(), func(s sarama.ConsumerGroupSession, c sarama.ConsumerGroupClaim) error {
-		for m := range c.Messages() {
-			handle(m.Value)
-			s.MarkMessage(m, "")
+	return tunedSaramaLoop(saramaConfig())(ctx, job, handle)
+}
+
+func tunedSaramaLoop(cfg *sarama.Config) consumer {
+	return func(ctx context.Context, job *harness.Job, handle func([]byte)) error {
+		return consumeClaims(ctx, job, cfg, func(s sarama.ConsumerGroupSession, c sarama.ConsumerGroupClaim) error {
+			for m := range c.Messages() {
+				handle(m.Value)
+				s.MarkMessage(m, "")
+			}
+			return nil
+		})
+	}
+}
+
+// saramaPool gives each partition some goroutines, and marks offsets in order.
+func saramaPool(goroutines int) consumer {
+	return func(ctx context.Context, job *harness.Job, handle func([]byte)) error {
+		return consumeClaims(ctx, job, saramaConfig(), func(s sarama.ConsumerGroupSession, c sarama.ConsumerGroupClaim) error {
+			inParallel(c.Messages(), goroutines,
+				func(m *sarama.ConsumerMessage) { handle(m.Value) },
+				func(m *sarama.ConsumerMessage) { s.MarkMessage(m, "") })
+			return nil
+		})
+	}
+}
+
+// saramaBuffers sets the length of sarama's channels and the bytes of a partition's fetch.
+func saramaBuffers(messages int, fetch int32) *sarama.Config {
+	c := saramaConfig()
+	c.ChannelBufferSize, c.Consumer.Fetch.Default = messages, fetch
+	return c
+}
+
+// saramaPublisher pipelines through the asynchronous producer.
+func saramaPublisher(cfg *sarama.Config, headers bool) publisher {
+	return func(_ context.Context, job *harness.Job, use func(sender) error) error {
+		producer, err := sarama.NewAsyncProducer(kafkaAddrs(), cfg)
+		if err != nil {
+			return err
 		}
-		return nil
-	})
+		confirms := make(chan error, inFlight)
+		go func() {
+			for range producer.Successes() {
+				confirms <- nil
+			}
+		}()
+		go func() {
+			for err := range producer.Errors() {
+				confirms <- err
+			}
+		}()
+		defer producer.AsyncClose()
+		return use(pipelined(inFlight, func() error { return <-confirms }, func(seq int) error {
+			producer.Input() <- saramaMessage(job.Topic, seq, headers)
+			return nil
+		}))
+	}
+}
+
+func saramaMessage(topic string, seq int, headers bool) *sarama.ProducerMessage {
+	m := &sarama.ProducerMessage{Topic: topic, Key: sarama.ByteEncoder(harness.Key(seq)), Value: sarama.ByteEncoder(harness.Body(seq))}
+	if headers {
+		m.Headers = []sarama.RecordHeader{
+			{Key: []byte("ferry-v"), Value: []byte("1")},
+			{Key: []byte("ferry-id"), Value: []byte(newID())},
+			{Key: []byte("ferry-type"), Value: []byte(messageType)},
+			{Key: []byte("ferry-time"), Value: time.Now().UTC().AppendFormat(nil, time.RFC3339Nano)},
+		}
+	}
+	return m
 }

@@ -25,6 +25,9 @@ import (
 func cases() []harness.Case {
 	return slices.Concat(
 		kafkaCases(),
+		rabbitCases(),
+		publishCases(),
+		latencyCases(),
 		postgresCases(),
 		engineCases(),
 		sqsCases(),

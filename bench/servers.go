@@ -38,7 +38,7 @@ func need(variables ...string) error {
 // serverVersions leaves out a server that does not answer: its cases will say why.
 func serverVersions(ctx context.Context) map[string]string {
 	versions := map[string]string{}
-	// Kafka's protocol does not tell, so scripts/bench does.
+	// Kafka's protocol does not tell, so the script called run does.
 	if version := os.Getenv("FERRY_BENCH_KAFKA_VERSION"); version != "" {
 		versions["Kafka"] = version
 	}
