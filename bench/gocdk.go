@@ -67,10 +67,9 @@ func cdkConsume(ctx context.Context, s *pubsub.Subscription, goroutines int, han
 	return errors.Join(err, s.Shutdown(context.WithoutCancel(ctx)))
 }
 
-func cdkKafkaPublisher(cfg *sarama.Config, goroutines, batch int) publisher {
+func cdkKafkaPublisher(cfg *sarama.Config, goroutines int) publisher {
 	return func(ctx context.Context, job *harness.Job, use func(sender) error) error {
 		options := &kafkapubsub.TopicOptions{KeyName: keyHeader}
-		options.BatcherOptions.MaxBatchSize = batch
 		topic, err := kafkapubsub.OpenTopic(kafkaAddrs(), cfg, job.Topic, options)
 		if err != nil {
 			return err

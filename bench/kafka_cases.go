@@ -17,6 +17,7 @@ const (
 
 func kafkaCases() []harness.Case {
 	six := slowKafkaCase("kafka-10ms", "Kafka, 6 partitions, 10 ms handler", 6)
+	six.Contestants = append(six.Contestants, parallelConsumer())
 	six.Targets = []harness.Target{
 		harness.AtLeast("Ferry / the limit", harness.Median(shareOfLimit, "ferry"), 0.85),
 		harness.AtLeast("Ferry / Watermill", rate("ferry").Over(rate("watermill")), 100),
@@ -33,10 +34,13 @@ func emptyKafkaCase() harness.Case {
 		Name: "kafka-empty", Title: "Kafka, 6 partitions, empty handler", Setup: kafkaBacklog(6),
 		Contestants: []harness.Contestant{
 			{Name: "ferry", Settings: emptySettings, Messages: fastBacklog, Run: emptyWork(ferryConsumer(kafkaURL(), noStore, 0))},
-			{Name: "raw", Settings: "the consumer group loop, " + kafkaDurable, Messages: fastBacklog, Run: emptyWork(saramaLoop)},
 			{
-				Name: "watermill", Settings: "no router, 1 goroutine, " + kafkaDurable,
-				Messages: slowBacklog, Run: emptyWork(watermillKafka(saramaConfig(), 1)),
+				Name: "raw", Settings: "the consumer group loop, channels of 4,096, " + kafkaDurable,
+				Messages: fastBacklog, Run: emptyWork(tunedSaramaLoop(saramaBuffers(4096))),
+			},
+			{
+				Name: "watermill", Settings: "no router, 1 goroutine, channels of 2,048, " + kafkaDurable,
+				Messages: slowBacklog, Run: emptyWork(watermillKafka(saramaBuffers(2048), 1)),
 			},
 			{
 				Name: "gocdk", Settings: "one Receive loop, " + kafkaDurable,

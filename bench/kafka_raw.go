@@ -78,10 +78,10 @@ func saramaPool(goroutines int) consumer {
 	}
 }
 
-// saramaBuffers sets the length of sarama's channels and the bytes of a partition's fetch.
-func saramaBuffers(messages int, fetch int32) *sarama.Config {
+// saramaBuffers sets the length of sarama's channels.
+func saramaBuffers(messages int) *sarama.Config {
 	c := saramaConfig()
-	c.ChannelBufferSize, c.Consumer.Fetch.Default = messages, fetch
+	c.ChannelBufferSize = messages
 	return c
 }
 

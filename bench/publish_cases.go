@@ -39,10 +39,10 @@ func kafkaPublishers() []harness.Contestant {
 	return []harness.Contestant{
 		entry("ferry-async", 500_000, ferryAsync(kafkaURL()), asyncSettings),
 		entry("ferry-batch", 500_000, ferryBatches(kafkaURL(), 10, 1000), "defaults; 10 goroutines Publish 1,000 at a time"),
-		entry("raw", 500_000, saramaPublisher(saramaConfig(), false), "AsyncProducer, idempotent, acks=all, 10,000 in flight, no headers"),
-		entry("raw-headers", 500_000, saramaPublisher(saramaConfig(), true), headersSettings),
-		entry("watermill", 200_000, watermillKafkaPublisher(saramaConfig(), 2000), "idempotent, acks=all, 2,000 goroutines"),
-		entry("gocdk", 200_000, cdkKafkaPublisher(saramaConfig(), 2000, 0), "idempotent, acks=all, 2,000 goroutines"),
+		entry("raw", 500_000, saramaPublisher(saramaBuffers(4096), false), "AsyncProducer, idempotent, acks=all, channels of 4,096, 10,000 in flight, no headers"),
+		entry("raw-headers", 500_000, saramaPublisher(saramaBuffers(4096), true), headersSettings),
+		entry("watermill", 200_000, watermillKafkaPublisher(saramaBuffers(4096), 8000), "idempotent, acks=all, channels of 4,096, 8,000 goroutines"),
+		entry("gocdk", 200_000, cdkKafkaPublisher(saramaBuffers(4096), 8000), "idempotent, acks=all, channels of 4,096, 8,000 goroutines"),
 	}
 }
 
@@ -53,7 +53,7 @@ func rabbitPublishers() []harness.Contestant {
 		entry("ferry-batch", 60_000, ferryBatches(rabbitURL(), 4, 500), "defaults; 4 goroutines Publish 500 at a time"),
 		entry("raw", 60_000, amqpPublisher(2000, false), "one channel, persistent, mandatory, 2,000 unconfirmed, the key as its only header"),
 		entry("raw-headers", 60_000, amqpPublisher(2000, true), headersSettings),
-		entry("watermill", 40_000, watermillRabbitPublisher(256, 1), "persistent, mandatory, confirms, 256 pooled channels and goroutines"),
-		entry("gocdk", 40_000, cdkRabbitPublisher(2000, 4), "persistent, mandatory, confirms, 2,000 goroutines on 4 topics"),
+		entry("watermill", 60_000, watermillRabbitPublisher(4, 500), "persistent, mandatory, 4 channels, transactions of 500"),
+		entry("gocdk", 60_000, cdkRabbitPublisher(2000, 4), "persistent, mandatory, confirms, 2,000 goroutines on 4 topics"),
 	}
 }

@@ -100,15 +100,15 @@ func watermillKafkaPublisher(cfg *sarama.Config, goroutines int) publisher {
 	}
 }
 
-// watermillRabbitPublisher waits for each message's confirm, or with batches for
-// each batch's transaction, which is as durable.
+// watermillRabbitPublisher commits a transaction for each batch. That is as durable
+// as Watermill's confirms, which it waits for one at a time, and faster.
 func watermillRabbitPublisher(channels, batch int) publisher {
 	return func(_ context.Context, job *harness.Job, use func(sender) error) error {
 		cfg := watermillAMQPConfig()
 		cfg.Exchange.GenerateName = func(topic string) string { return topic }
 		cfg.Publish = wamqp.PublishConfig{
 			GenerateRoutingKey: func(string) string { return messageType },
-			Mandatory:          true, ChannelPoolSize: channels, ConfirmDelivery: batch == 1, Transactional: batch > 1,
+			Mandatory:          true, ChannelPoolSize: channels, Transactional: true,
 		}
 		p, err := wamqp.NewPublisher(cfg, watermill.NopLogger{})
 		if err != nil {
