@@ -46,7 +46,7 @@ type Contestant struct {
 	Verify func(context.Context, *Job) error
 }
 
-// ErrSkip, wrapped in the error of a Setup or a Command, leaves a contestant out
+// ErrSkip in the error of a Setup or a Command leaves a contestant out
 // without failing the benchmark. The report gives the reason.
 var ErrSkip = errors.New("skipped")
 
