@@ -11,7 +11,7 @@ import (
 
 // engineCases vary the partitions on Kafka, since the memory broker has none.
 func engineCases() []harness.Case {
-	const messages = 1_500_000
+	const messages = fastBacklog
 	cost := func(contestant string) harness.Figure { return harness.Median(harness.CPU, contestant) }
 	onKafka := emptyWork(ferryConsumer(kafkaURL(), noStore, 0))
 	return []harness.Case{{

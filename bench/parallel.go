@@ -25,8 +25,8 @@ var (
 // parallelConsumer is Confluent's Parallel Consumer, for a Kafka case with [slowWork].
 func parallelConsumer() harness.Contestant {
 	return harness.Contestant{
-		Name: "parallel-consumer", Messages: 100_000, Command: parallelCommand,
-		Settings: "0.5.3.3, key ordering, 1,000 threads, buffer 20,000, max.poll.records 5,000; after a pass that warms the JVM up",
+		Name: "parallel-consumer", Messages: 150_000, Command: parallelCommand,
+		Settings: "0.5.3.3, key ordering, 1,000 threads, buffer 20,000, max.poll.records 5,000, parallel GC; after a pass that warms the JVM up",
 	}
 }
 
@@ -41,7 +41,7 @@ func parallelCommand(ctx context.Context, job *harness.Job) (*exec.Cmd, error) {
 	}
 	warmUp := job.Name + "-warm"
 	job.Defer(func(context.Context) error { return removeFromKafka(warmUp) })
-	return exec.CommandContext(ctx, "java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
+	return exec.CommandContext(ctx, "java", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error",
 		"-cp", filepath.Join(home, "lib", "*"), source,
 		strings.Join(kafkaAddrs(), ","), job.Topic, strconv.Itoa(job.Messages),
 		strconv.Itoa(slowConcurrency), fmt.Sprint(slowHandler.Milliseconds()), warmUp, job.Name), nil

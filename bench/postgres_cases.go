@@ -25,7 +25,7 @@ func postgresCases() []harness.Case {
 		Name: "postgres-dedupe", Title: "Kafka with PostgreSQL dedupe, empty handler", Setup: postgresSetup,
 		Contestants: []harness.Contestant{
 			{
-				Name: "ferry", Settings: "concurrency 1,000", Messages: 60_000,
+				Name: "ferry", Settings: "concurrency 1,000", Messages: 100_000,
 				Run: emptyWork(ferryConsumer(kafkaURL(), postgresURL(), 1000)), Verify: verifyDone("ferry_dedupe"),
 			},
 			claimingByHand(32),
@@ -33,7 +33,7 @@ func postgresCases() []harness.Case {
 		Targets: []harness.Target{harness.AtLeast("Ferry / a claim and a completion", rate("ferry").Over(rate("by-hand")), 6)},
 	}, {
 		Name: "postgres-tx", Title: "Kafka, a PostgreSQL transaction with one business insert", Setup: postgresSetup,
-		Contestants: []harness.Contestant{ferryInTx(32, 256), ferryBatchInTx(4, 500), transactingByHand(32)},
+		Contestants: []harness.Contestant{ferryInTx(32, 1000), ferryBatchInTx(4, 500), transactingByHand(8)},
 		Targets: []harness.Target{
 			harness.AtLeast("InTx / by hand", rate("ferry").Over(rate("by-hand")), 0.8),
 			harness.AtLeast("BatchInTx / by hand", rate("ferry-batch").Over(rate("by-hand")), 4),
@@ -130,7 +130,7 @@ func ferryBatchInTx(concurrency, size int) harness.Contestant {
 	}
 	return harness.Contestant{
 		Name: "ferry-batch", Settings: fmt.Sprintf("postgres.BatchInTx, batches of %d in one insert, concurrency and pool %d", size, concurrency),
-		Messages: 60_000, Run: run, Verify: verifyPayments("ferry_dedupe"),
+		Messages: 100_000, Run: run, Verify: verifyPayments("ferry_dedupe"),
 	}
 }
 

@@ -35,14 +35,14 @@ type deduper func(ctx context.Context, pool *pgxpool.Pool, id string, body []byt
 func claimingByHand(connections int) harness.Contestant {
 	return harness.Contestant{
 		Name: "by-hand", Settings: fmt.Sprintf("sarama and pgx, two statements a message, workers and pool %d", connections),
-		Messages: 15_000, Run: byHand(connections, claimAndComplete), Verify: verifyDone("claims"),
+		Messages: 25_000, Run: byHand(connections, claimAndComplete), Verify: verifyDone("claims"),
 	}
 }
 
 func transactingByHand(connections int) harness.Contestant {
 	return harness.Contestant{
 		Name: "by-hand", Settings: fmt.Sprintf("sarama and pgx, a dedupe insert in the transaction, workers and pool %d", connections),
-		Messages: 15_000, Run: byHand(connections, payOnce), Verify: verifyPayments("seen"),
+		Messages: 25_000, Run: byHand(connections, payOnce), Verify: verifyPayments("seen"),
 	}
 }
 

@@ -8,6 +8,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicIntegerArray;
 import java.util.concurrent.atomic.LongAdder;
@@ -23,13 +24,18 @@ import org.apache.kafka.common.serialization.StringDeserializer;
  */
 public class Parallel {
   public static void main(String[] args) throws Exception {
+    // Its threads are no daemons, and would outlive a failure.
+    Thread.currentThread().setUncaughtExceptionHandler((thread, failure) -> {
+      failure.printStackTrace();
+      System.exit(1);
+    });
     Pass pass = null;
     for (String group : List.of(args).subList(5, args.length)) {
       pass = new Pass(Integer.parseInt(args[2]), Integer.parseInt(args[3]), Long.parseLong(args[4]));
       pass.consume(args[0], args[1], group);
-      if (Boolean.getBoolean("all")) pass.report();
     }
     pass.report();
+    System.exit(0);
   }
 
   record Reading(long nanos, long cpuNanos) {
@@ -66,18 +72,22 @@ public class Parallel {
           "enable.auto.commit", "false",
           "auto.offset.reset", "earliest",
           "isolation.level", "read_committed",
-          "max.poll.records", Integer.getInteger("poll", 5000));
+          "max.poll.records", 5_000);
       // Keys are strings because it orders by their equality, which arrays lack.
       var options = ParallelConsumerOptions.<String, byte[]>builder()
           .consumer(new KafkaConsumer<>(settings, new StringDeserializer(), new ByteArrayDeserializer()))
           .ordering(ParallelConsumerOptions.ProcessingOrder.KEY)
           .maxConcurrency(concurrency)
-          .messageBufferSize(Integer.getInteger("buffer", 20000))
+          .messageBufferSize(20_000)
           .build();
       try (var processor = ParallelStreamProcessor.createEosStreamProcessor(options)) {
         processor.subscribe(List.of(topic));
         processor.poll(context -> handle(context.value()));
-        done.await();
+        for (int before = 0; !done.await(20, TimeUnit.SECONDS); before = distinct.get()) {
+          if (distinct.get() == before) {
+            throw new IllegalStateException("stalled after " + before + " of " + messages + " messages");
+          }
+        }
       }
       if (strays.sum() > 0) {
         throw new IllegalStateException(strays.sum() + " messages were not of this run");
