@@ -8,6 +8,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/message"
 )
 
 const (
@@ -51,6 +52,11 @@ type fetcher struct {
 	addr string
 	wake chan struct{}
 	size int
+
+	// light says that the last answer was taken whole, and was so small beside the
+	// buffer that another may be on its way meanwhile.
+	light bool
+	ahead *flight
 }
 
 // A reader is one claim's part in one fetch. It lets the answer be unpacked
@@ -62,8 +68,7 @@ type reader struct {
 	epoch int32 // of the leader
 
 	next             int64
-	deliveries       []adapters.Delivery
-	epochs           []int32 // of each delivery
+	chunks           []*chunk
 	resume, deadline time.Time
 	err              error
 }
@@ -111,11 +116,10 @@ func (f *fetcher) plan() (readers []reader, due time.Duration, needed bool) {
 }
 
 func (f *fetcher) fetch(readers []reader, wait time.Duration) {
-	req := f.source.cluster.newFetch(f.size, wait)
-	for _, r := range readers {
-		req.AddBlock(r.claim.partition.topic, r.claim.partition.index, r.from, int32(f.size), r.epoch)
+	res, err := f.answer(readers, wait)
+	if err == nil && f.light {
+		f.askAhead(readers, res)
 	}
-	res, err := f.source.cluster.fetch(f.life, f.addr, req)
 
 	f.mu.Lock()
 	room, limit := f.queue.room(), f.queue.limit
@@ -127,7 +131,7 @@ func (f *fetcher) fetch(readers []reader, wait time.Duration) {
 		if r.err = err; err != nil {
 			continue
 		}
-		block := res.GetBlock(r.claim.partition.topic, r.claim.partition.index)
+		block := r.blockOf(res)
 		if block == nil {
 			continue // throttled
 		}
@@ -136,6 +140,7 @@ func (f *fetcher) fetch(readers []reader, wait time.Duration) {
 			more = more || r.resume.IsZero() && r.next < block.LastStableOffset
 		}
 	}
+	f.light = !overflowed && taken.messages > 0 && 16*taken.bytes < limit.bytes
 	if overflowed {
 		f.size = max(f.size/2, minFetch)
 	} else if more && (load{3 * taken.messages, 3 * taken.bytes}).below(limit) {
@@ -155,6 +160,7 @@ func (f *fetcher) fetch(readers []reader, wait time.Duration) {
 // no memory while they wait.
 func (r *reader) unpack(block *sarama.FetchResponseBlock, taken *load, room load) bool {
 	c, now := r.claim, time.Now()
+	var scratch message.Headers
 	for batch := range committedBatches(block) {
 		if taken.messages > 0 && !taken.below(room) && len(batch.Records) > 0 {
 			return false
@@ -164,14 +170,29 @@ func (r *reader) unpack(block *sarama.FetchResponseBlock, taken *load, room load
 				r.next = record.offset
 				return true
 			}
-			d := record.delivery(c.partition, c.topic.logical)
+			d := r.place(record.epoch, len(batch.Records))
+			scratch = record.deliver(d, c.partition, c.topic.logical, scratch)
 			d.Receipt = adapters.Receipt{Lease: r.lease, Tag: uint64(record.offset)}
-			taken.add(&d)
-			r.deliveries, r.epochs = append(r.deliveries, d), append(r.epochs, record.epoch)
+			taken.add(d)
 		}
 		r.next = max(r.next, batch.LastOffset()+1)
 	}
 	return true
+}
+
+// place returns an empty delivery at the end of the reader's chunks, for one of a
+// batch of that many records.
+func (r *reader) place(epoch int32, records int) *adapters.Delivery {
+	last := len(r.chunks) - 1
+	if last < 0 || r.chunks[last].epoch != epoch || r.chunks[last].full() {
+		if last >= 0 && r.chunks[last].full() {
+			records = max(records, 2*len(r.chunks[last].deliveries))
+		}
+		r.chunks, last = append(r.chunks, newChunk(r.claim, epoch, records)), last+1
+	}
+	ch := r.chunks[last]
+	ch.deliveries = ch.deliveries[:len(ch.deliveries)+1]
+	return &ch.deliveries[len(ch.deliveries)-1]
 }
 
 // waits reports whether a delay topic's record is not due, and sets when to
@@ -223,15 +244,11 @@ func (f *fetcher) admit(r *reader) {
 	if r.next == r.from {
 		return
 	}
-	wanted := r.deliveries[:0]
-	for i := range r.deliveries {
-		if c.tracker.read(int64(r.deliveries[i].Receipt.Tag), r.epochs[i]) {
-			wanted = append(wanted, r.deliveries[i])
-		}
+	for _, ch := range r.chunks {
+		ch.keep(func(d *adapters.Delivery) bool { return c.tracker.read(int64(d.Receipt.Tag), ch.epoch) })
+		f.queue.put(ch)
 	}
-	clear(r.deliveries[len(wanted):])
 	c.tracker.advance(r.next)
 	c.version++
-	f.queue.put(c, wanted)
 	signal(f.source.arrived)
 }

@@ -101,8 +101,10 @@ func fetchedFromMock(t *testing.T, sets ...*sarama.Records) (offsets []int64, ne
 	must(t, err)
 	r := reader{claim: &claim{}}
 	r.unpack(res.GetBlock(orders, 0), &load{}, load{100, 1 << 20})
-	for _, d := range r.deliveries {
-		offsets = append(offsets, d.Message.Origin.Offset)
+	for _, ch := range r.chunks {
+		for _, d := range ch.deliveries {
+			offsets = append(offsets, d.Message.Origin.Offset)
+		}
 	}
 	return offsets, r.next
 }

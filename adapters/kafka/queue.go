@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/ferry/ferry/adapters"
 )
@@ -18,12 +19,47 @@ func (l load) below(limit load) bool { return l.messages < limit.messages && l.b
 type queue struct {
 	limit  load
 	held   load
-	chunks []chunk
+	chunks []*chunk
 }
 
+// A chunk is some deliveries of one claim, in order. Those that are taken, and its
+// spare capacity, are zero.
 type chunk struct {
 	claim      *claim
+	epoch      int32 // of the leader that wrote them
 	deliveries []adapters.Delivery
+	taken      int
+}
+
+const fullChunk = 64
+
+// fullChunks are used again, as a delivery is about as large as a small message.
+var fullChunks = sync.Pool{New: func() any { return &chunk{deliveries: make([]adapters.Delivery, 0, fullChunk)} }}
+
+// newChunk returns one that suits that many deliveries, or the first of them.
+func newChunk(c *claim, epoch int32, n int) *chunk {
+	if n < fullChunk/2 {
+		return &chunk{claim: c, epoch: epoch, deliveries: make([]adapters.Delivery, 0, n)}
+	}
+	ch := fullChunks.Get().(*chunk)
+	ch.claim, ch.epoch = c, epoch
+	return ch
+}
+
+func (ch *chunk) full() bool { return len(ch.deliveries) == cap(ch.deliveries) }
+
+// keep calls wanted once for each delivery, in order, and removes the others.
+func (ch *chunk) keep(wanted func(*adapters.Delivery) bool) {
+	n := 0
+	for i := range ch.deliveries {
+		if wanted(&ch.deliveries[i]) {
+			if n < i {
+				ch.deliveries[n] = ch.deliveries[i]
+			}
+			n++
+		}
+	}
+	ch.deliveries = slices.Delete(ch.deliveries, n, len(ch.deliveries))
 }
 
 // hungry reports whether there is room enough to be worth a fetch.
@@ -33,25 +69,31 @@ func (q *queue) room() load {
 	return load{q.limit.messages - q.held.messages, q.limit.bytes - q.held.bytes}
 }
 
-func (q *queue) put(c *claim, deliveries []adapters.Delivery) {
-	for i := range deliveries {
-		q.held.add(&deliveries[i])
+func (q *queue) put(ch *chunk) {
+	for i := range ch.deliveries {
+		q.held.add(&ch.deliveries[i])
 	}
-	if len(deliveries) > 0 {
-		q.chunks = append(q.chunks, chunk{c, deliveries})
+	if len(ch.deliveries) > 0 {
+		q.chunks = append(q.chunks, ch)
 	}
 }
 
 // take fills batch until maxBytes is reached, and counts those as out.
 func (q *queue) take(batch []adapters.Delivery, maxBytes int) (taken load) {
 	for len(q.chunks) > 0 && taken.below(load{len(batch), maxBytes}) {
-		head := &q.chunks[0]
+		head := q.chunks[0]
 		d := &batch[taken.messages]
-		*d, head.deliveries[0] = head.deliveries[0], adapters.Delivery{}
+		*d = head.deliveries[head.taken]
+		head.deliveries[head.taken] = adapters.Delivery{}
 		taken.add(d)
 		head.claim.out++
-		if head.deliveries = head.deliveries[1:]; len(head.deliveries) == 0 {
-			q.chunks = slices.Delete(q.chunks, 0, 1)
+		if head.taken++; head.taken < len(head.deliveries) {
+			continue
+		}
+		q.chunks[0], q.chunks = nil, q.chunks[1:]
+		if cap(head.deliveries) == fullChunk {
+			*head = chunk{deliveries: head.deliveries[:0]}
+			fullChunks.Put(head)
 		}
 	}
 	q.held = load{q.held.messages - taken.messages, q.held.bytes - taken.bytes}
@@ -60,11 +102,11 @@ func (q *queue) take(batch []adapters.Delivery, maxBytes int) (taken load) {
 
 // drop forgets a claim's deliveries. Its tracker still has them as unfinished.
 func (q *queue) drop(c *claim) {
-	q.chunks = slices.DeleteFunc(q.chunks, func(ch chunk) bool {
+	q.chunks = slices.DeleteFunc(q.chunks, func(ch *chunk) bool {
 		if ch.claim != c {
 			return false
 		}
-		for i := range ch.deliveries {
+		for i := ch.taken; i < len(ch.deliveries); i++ {
 			q.held.remove(&ch.deliveries[i])
 		}
 		return true

@@ -56,11 +56,16 @@ func varintSize(n int) int {
 	return binary.PutVarint(scratch[:], int64(n))
 }
 
-// newRecord copies the bytes, since a request can outlive the call that made it.
 func newRecord(key, body []byte, headers message.Headers, size int) sarama.Record {
-	bytes := make(slab, 0, size)
-	r := sarama.Record{Key: bytes.copy(key), Value: bytes.copy(body), Headers: make([]*sarama.RecordHeader, len(headers))}
-	backing := make([]sarama.RecordHeader, len(headers))
+	return new(arena).record(key, body, headers, size, 1)
+}
+
+// record copies the bytes, since a request can outlive the call that made it. The
+// call has left records to make, counting this one.
+func (a *arena) record(key, body []byte, headers message.Headers, size, left int) sarama.Record {
+	bytes := slab(carve(&a.bytes, size, left, arenaBytes)[:0])
+	r := sarama.Record{Key: bytes.copy(key), Value: bytes.copy(body), Headers: carve(&a.pointers, len(headers), left, arenaHeaders)}
+	backing := carve(&a.headers, len(headers), left, arenaHeaders)
 	for i, h := range headers {
 		backing[i] = sarama.RecordHeader{Key: bytes.copyString(h.Key), Value: bytes.copy(h.Value)}
 		r.Headers[i] = &backing[i]
@@ -95,44 +100,46 @@ type fetched struct {
 	epoch  int32 // of the leader that wrote it
 }
 
-// delivery copies the record, so that a message which is kept for long does not
-// keep its whole response.
-func (f fetched) delivery(from partition, logical string) adapters.Delivery {
-	size := len(f.Key) + len(f.Value)
-	for _, h := range f.Headers {
-		size += len(h.Value)
-	}
-	bytes := make(slab, 0, size)
-	d := adapters.Delivery{Message: message.Message{
-		Topic:   logical,
-		Key:     bytes.copy(f.Key),
-		Body:    bytes.copy(f.Value),
-		Headers: make(message.Headers, len(f.Headers)),
-		Time:    f.at,
-		Origin:  message.Origin{Topic: from.topic, Partition: from.index, Offset: f.offset},
-	}}
-	for i, h := range f.Headers {
-		d.Message.Headers[i] = message.Header{Key: headerName(h.Key), Value: bytes.copy(h.Value)}
-	}
-	d.State = wire.Decode(&d.Message)
-	if d.Message.ID == "" {
-		d.ForeignID = foreignID(from, f.offset, f.at)
-	}
+func (f fetched) delivery(from partition, logical string) (d adapters.Delivery) {
+	f.deliver(&d, from, logical, nil)
 	return d
 }
 
-// stampNames spares an allocation for each of Ferry's own headers.
-var stampNames = func() map[string]string {
-	names := map[string]string{}
-	for _, h := range wire.Stamp(nil, &message.Message{ID: "-", Type: "-", Time: time.Unix(1, 0)}, []byte("-")) {
-		names[h.Key] = h.Key
+// deliver fills an empty d with a copy of the record, so that a message which is kept
+// for long does not keep its whole response. It returns scratch, for the next call.
+func (f fetched) deliver(d *adapters.Delivery, from partition, logical string, scratch message.Headers) message.Headers {
+	scratch = scratch[:0]
+	for _, h := range f.Headers {
+		scratch = append(scratch, message.Header{Key: headerName(h.Key), Value: h.Value})
 	}
-	return names
-}()
+	m := &d.Message
+	m.Topic, m.Key, m.Body, m.Headers, m.Time = logical, f.Key, f.Value, scratch, f.at
+	m.Origin = message.Origin{Topic: from.topic, Partition: from.index, Offset: f.offset}
+	state := wire.Decode(m) // first, so that Ferry's own headers are not copied
+	if m.ID == "" {
+		d.ForeignID = foreignID(from, f.offset, f.at)
+	}
+
+	size := len(m.Key) + len(m.Body) + len(state)
+	for _, h := range m.Headers {
+		size += len(h.Value)
+	}
+	bytes := make(slab, 0, size)
+	m.Key, m.Body, m.Headers, d.State = bytes.copy(m.Key), bytes.copy(m.Body), slices.Clip(slices.Clone(m.Headers)), bytes.copy(state)
+	for i := range m.Headers {
+		m.Headers[i].Value = bytes.copy(m.Headers[i].Value)
+	}
+	return scratch
+}
+
+// stampNames spares an allocation for each of Ferry's own headers.
+var stampNames = wire.Stamp(nil, &message.Message{ID: "-", Type: "-", Time: time.Unix(1, 0)}, []byte("-"))
 
 func headerName(name []byte) string {
-	if known, ok := stampNames[string(name)]; ok {
-		return known
+	for i := range stampNames {
+		if known := stampNames[i].Key; known == string(name) {
+			return known
+		}
 	}
 	return string(name)
 }

@@ -64,7 +64,7 @@ func (t *tracker) skip(oldest int64) {
 
 // finish reports whether the offset was delivered and unfinished.
 func (t *tracker) finish(offset int64) bool {
-	i, found := slices.BinarySearchFunc(t.open, offset, func(s slot, offset int64) int { return cmp.Compare(s.offset, offset) })
+	i, found := t.find(offset)
 	if !found || t.open[i].done {
 		return false
 	}
@@ -78,6 +78,15 @@ func (t *tracker) finish(offset int64) bool {
 		t.open, t.done = slices.DeleteFunc(t.open, func(s slot) bool { return s.done }), 0
 	}
 	return true
+}
+
+func (t *tracker) find(offset int64) (int, bool) {
+	if len(t.open) > 0 { // mostly there are no gaps
+		if i := offset - t.open[0].offset; i >= 0 && i < int64(len(t.open)) && t.open[i].offset == offset {
+			return int(i), true
+		}
+	}
+	return slices.BinarySearchFunc(t.open, offset, func(s slot, offset int64) int { return cmp.Compare(s.offset, offset) })
 }
 
 // checkpoint says where another owner should start, and what it may skip.

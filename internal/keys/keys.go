@@ -22,7 +22,15 @@ const (
 
 // Storable reports whether a store takes key as it is.
 func Storable(key string) bool {
-	return key != "" && len(key) <= maxLength && utf8.ValidString(key) && !strings.ContainsFunc(key, unicode.IsControl)
+	if key == "" || len(key) > maxLength {
+		return false
+	}
+	for i := range len(key) {
+		if key[i] < ' ' || key[i] > '~' {
+			return utf8.ValidString(key) && !strings.ContainsFunc(key, unicode.IsControl)
+		}
+	}
+	return true
 }
 
 // Normalize returns a storable key for any bytes, or "" for none. A key that
