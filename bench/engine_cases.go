@@ -9,7 +9,7 @@ import (
 	"github.com/ferry/ferry/bench/internal/harness"
 )
 
-// engineCases vary the partitions on Kafka, since the memory broker has none.
+// engineCases vary the partitions on Kafka too, where the adapter has its own cost for each.
 func engineCases() []harness.Case {
 	const messages = fastBacklog
 	cost := func(contestant string) harness.Figure { return harness.Median(harness.CPU, contestant) }
@@ -20,13 +20,16 @@ func engineCases() []harness.Case {
 			{Name: "ferry-1k", Settings: "defaults, no store, 1,000 keys", Messages: messages, Run: engineAlone(1_000)},
 			{Name: "ferry-10k", Settings: "defaults, no store, 10,000 keys", Messages: messages, Run: engineAlone(harness.Keys)},
 			{Name: "ferry-1m", Settings: "defaults, no store, 1,000,000 keys", Messages: messages, Run: engineAlone(1_000_000)},
+			{Name: "ferry-6p", Settings: "defaults, no store, a lease for each of 6 partitions", Messages: messages, Run: engineOnPartitions(6)},
+			{Name: "ferry-600p", Settings: "the same, of 600", Messages: messages, Run: engineOnPartitions(600)},
 		},
 		Targets: []harness.Target{
-			harness.AtMost("allocations a message", harness.Highest(harness.Allocs, "ferry-1k", "ferry-10k", "ferry-1m"), 4),
+			harness.AtMost("allocations a message", harness.Highest(harness.Allocs, "ferry-1k", "ferry-10k", "ferry-1m", "ferry-6p", "ferry-600p"), 4),
 			harness.Between("CPU a message, 1,000,000 keys / 1,000", cost("ferry-1m").Over(cost("ferry-1k")), 0.8, 1.2),
+			harness.Between("CPU a message, 600 partitions / 6", cost("ferry-600p").Over(cost("ferry-6p")), 0.8, 1.2),
 		},
 	}, {
-		Name: "engine-partitions", Title: "Kafka, 6 and 600 partitions, empty handler",
+		Name: "kafka-partitions", Title: "Kafka, 6 and 600 partitions, empty handler",
 		Contestants: []harness.Contestant{
 			{Name: "ferry-6", Settings: "defaults, no store, 6 partitions", Messages: messages, Setup: kafkaBacklog(6), Run: onKafka},
 			{Name: "ferry-600", Settings: "defaults, no store, 600 partitions", Messages: messages, Setup: kafkaBacklog(600), Run: onKafka},
