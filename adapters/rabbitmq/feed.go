@@ -23,23 +23,23 @@ type feed struct {
 	doubt bool // acks may have gone down with the last session
 }
 
-func (f *feed) decode(raw *amqp.Delivery) adapters.Delivery {
+func (f *feed) decode(raw *arrival) adapters.Delivery {
 	var d adapters.Delivery
 	if f.topics == nil {
-		d = decode(raw.Body, "")
+		d = decode(raw.folded, "")
 		d.Message.Origin.Topic = f.queue
 	} else {
-		d = decode(raw.Body, raw.RoutingKey)
+		d = decode(raw.folded, raw.routingKey)
 		m := &d.Message
-		m.Topic, m.Origin.Topic = f.topics[raw.Exchange], raw.Exchange
+		m.Topic, m.Origin.Topic = f.topics[raw.exchange], raw.exchange
 		if m.Topic == "" {
 			m.Topic = f.source.sub.Topics[0]
 		}
-		if raw.Exchange == "" {
+		if raw.exchange == "" {
 			m.Origin.Topic = f.queue
 		}
 	}
-	d.First = !raw.Redelivered
+	d.First = !raw.redelivered
 	return d
 }
 
@@ -61,12 +61,14 @@ func (f *feed) open(ctx context.Context, repair *topology) (*session, error) {
 		return nil, err
 	}
 	s.closes = s.channel.NotifyClose(make(chan *amqp.Error, 1))
+	s.tag = c.socket.inlet.attach(&tap{deliver: s.deliver, wake: func() { signal(src.arrived) }})
 
 	src.mu.Lock()
 	s.consuming = !src.paused && !src.closing
 	src.mu.Unlock()
 	if s.consuming {
 		if err := s.consume(ctx); err != nil {
+			c.socket.inlet.detach(s.tag)
 			return nil, err
 		}
 	}

@@ -2,7 +2,6 @@ package rabbitmq
 
 import (
 	"encoding/base64"
-	"encoding/binary"
 	"encoding/json"
 	"math"
 	"strconv"
@@ -31,9 +30,11 @@ func (r *fields) take(n uint64) []byte {
 }
 
 func (r *fields) uint(size uint64) uint64 {
-	var b [8]byte
-	copy(b[8-size:], r.take(size))
-	return binary.BigEndian.Uint64(b[:])
+	var n uint64
+	for _, b := range r.take(size) {
+		n = n<<8 | uint64(b)
+	}
+	return n
 }
 
 func (r *fields) short() []byte { return r.take(r.uint(1)) }

@@ -20,6 +20,8 @@ type intake struct {
 	ready []waiting
 	bytes int // of ready
 
+	ackAt time.Time // until when acks may gather
+
 	consuming  bool
 	shedding   bool
 	overflowed bool
@@ -48,6 +50,10 @@ type waiting struct {
 
 // regrowAfter is how long small messages must last to raise a lowered prefetch.
 const regrowAfter = 30 * time.Second
+
+// ackEvery spaces out acks, since each frame is a write to the queue's log. One
+// that lies beyond an unfinished delivery may wait twice as long.
+const ackEvery = 10 * time.Millisecond
 
 // admit records a delivery, and reports whether there is room to keep it.
 func (in *intake) admit(tag uint64, size int, now time.Time) bool {
@@ -106,13 +112,13 @@ type step struct {
 }
 
 func (in *intake) next(now time.Time, paused, closing bool) (s step) {
-	s.ackThrough, s.acks = in.ledger.takeAcked()
+	in.regrow(now)
+	s.ackThrough, s.acks = in.takeAcks(now, paused || closing || in.ledger.age(now) >= in.recallAge)
 	age := in.ledger.age(now)
 	if age >= in.recallAge {
 		in.shed()
 		in.lease.Recall()
 	}
-	in.regrow(now)
 	if closing || age >= in.loseAge || in.shedding && in.ledger.held == 0 {
 		in.shed()
 		in.lease.Lose()
@@ -139,6 +145,39 @@ func (in *intake) next(now time.Time, paused, closing bool) (s step) {
 	}
 	in.consuming = s.consume || in.consuming && !s.cancel
 	return s
+}
+
+// takeAcks returns the acks that have waited long enough, or all of them.
+func (in *intake) takeAcks(now time.Time, all bool) (through uint64, singly []uint64) {
+	due := in.ledger.acked > 0 && !now.Before(in.ackAt)
+	if !all && !due && !in.hurried() {
+		return 0, nil
+	}
+	through = in.ledger.takeLeading()
+	switch {
+	case all || in.hurried():
+		singly = in.ledger.takeAcked()
+	case due:
+		singly = in.ledger.takeOverdue()
+	}
+	if due {
+		in.ackAt = now.Add(ackEvery)
+	}
+	return through, singly
+}
+
+// hurried reports whether acks may not gather: the channel is winding down, or
+// they take up an eighth of the prefetch that unfinished deliveries leave free.
+func (in *intake) hurried() bool {
+	return in.shedding || in.ledger.acked > 0 && in.ledger.acked >= (in.prefetch-in.ledger.held)/8
+}
+
+// rest returns how long next may go uncalled if nothing happens.
+func (in *intake) rest(now time.Time) time.Duration {
+	if now.Before(in.ackAt) {
+		return in.ackAt.Sub(now)
+	}
+	return tick
 }
 
 func (in *intake) regrow(now time.Time) {

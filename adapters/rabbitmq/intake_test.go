@@ -35,6 +35,7 @@ type world struct {
 	unacked  map[uint64]time.Time // as the server sees it
 	out      []uint64
 	finished map[uint64]bool
+	kept     map[uint64]time.Time // when a step first left a finished one unacked
 	paused   bool
 }
 
@@ -66,7 +67,15 @@ func (w *world) act(t *rapid.T) {
 			w.out = slices.Delete(w.out, i, i+1)
 		}
 	case 8:
-		w.now = w.now.Add(rapid.SampledFrom([]time.Duration{time.Second, 25 * time.Second}).Draw(t, "wait"))
+		wait := rapid.SampledFrom([]time.Duration{ackEvery / 2, ackEvery, time.Second, 25 * time.Second}).Draw(t, "wait")
+		if w.ledger.acked > 0 {
+			// The session would not sleep on an ack for longer than it is told to.
+			w.obey(t, w.next(w.now, w.paused, false))
+			if w.ledger.acked > 0 {
+				wait = min(wait, w.rest(w.now))
+			}
+		}
+		w.now = w.now.Add(wait)
 	case 9:
 		w.paused = !w.paused
 	}
@@ -98,7 +107,13 @@ func (w *world) obey(t *rapid.T, s step) {
 	}
 	var oldest time.Duration
 	for tag, since := range w.unacked {
-		if oldest = max(oldest, w.now.Sub(since)); w.finished[tag] {
+		if oldest = max(oldest, w.now.Sub(since)); !w.finished[tag] {
+			continue
+		}
+		if _, ok := w.kept[tag]; !ok {
+			w.kept[tag] = w.now
+		}
+		if s.close || w.now.Sub(w.kept[tag]) >= 2*ackEvery {
 			t.Fatalf("the ack of %d was kept back", tag)
 		}
 	}
@@ -112,9 +127,11 @@ func (w *world) obey(t *rapid.T, s step) {
 
 func TestAnIntakeSettlesOnlyWhatItShouldAndKeepsItsBounds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := world{intake: newIntake(rapid.Bool().Draw(t, "strict")), now: epoch, unacked: map[uint64]time.Time{}, finished: map[uint64]bool{}}
+		w := world{intake: newIntake(rapid.Bool().Draw(t, "strict")), now: epoch, unacked: map[uint64]time.Time{}, finished: map[uint64]bool{}, kept: map[uint64]time.Time{}}
 		for range 200 {
-			w.act(t)
+			if w.act(t); w.lease.Lost() {
+				return
+			}
 			if len(w.ready) > 1 && w.bytes > w.maxBytes {
 				t.Fatalf("%d bytes are read ahead", w.bytes)
 			}
@@ -128,16 +145,55 @@ func TestAnIntakeSettlesOnlyWhatItShouldAndKeepsItsBounds(t *testing.T) {
 	})
 }
 
-func TestAcksShareAFrameUpToTheFirstUnfinishedDelivery(t *testing.T) {
-	var l ledger
-	for tag := range uint64(6) {
-		l.add(tag+1, epoch)
+// serving returns an intake whose caller has the tags 1 to n.
+func serving(n uint64) *intake {
+	in := newIntake(false)
+	for tag := range n {
+		in.arrive(tag+1, 1, epoch)
+		in.pop()
 	}
-	for _, tag := range []uint64{5, 2, 1, 3, 3, 9} {
-		l.mark(tag, acked)
+	return in
+}
+
+func TestAcksGatherBrieflyAndShareAFrameUpToTheFirstUnfinishedDelivery(t *testing.T) {
+	in := serving(9)
+	for _, c := range []struct {
+		at       time.Duration
+		finished []uint64
+		through  uint64
+		singly   []uint64
+	}{
+		{at: 0, finished: []uint64{1}, through: 1},
+		{at: ackEvery / 2, finished: []uint64{3, 2, 3, 5, 7, 12}},
+		{at: ackEvery, through: 3},
+		{at: 2 * ackEvery, finished: []uint64{4, 9}, through: 5, singly: []uint64{7}},
+		{at: 3 * ackEvery, singly: []uint64{9}},
+	} {
+		for _, tag := range c.finished {
+			in.ledger.mark(tag, acked)
+		}
+		now := epoch.Add(c.at)
+		if s := in.next(now, false, false); s.ackThrough != c.through || !slices.Equal(s.acks, c.singly) {
+			t.Fatalf("at %v: got %+v, want through %d and %v", c.at, s, c.through, c.singly)
+		}
+		if rest := in.rest(now); rest > ackEvery {
+			t.Fatalf("at %v: the next look is in %v", c.at, rest)
+		}
 	}
-	if through, singly := l.takeAcked(); through != 3 || !slices.Equal(singly, []uint64{5}) {
-		t.Errorf("got through %d and %v", through, singly)
+}
+
+func TestNoAckWaitsWhenThePrefetchIsNearlyUsedOrTheChannelWindsDown(t *testing.T) {
+	for name, c := range map[string]struct {
+		out                       uint64
+		paused, closing, shedding bool
+	}{"full": {out: 90}, "paused": {out: 5, paused: true}, "closing": {out: 5, closing: true}, "shedding": {out: 5, shedding: true}} {
+		in := serving(c.out)
+		in.ackAt, in.shedding = epoch.Add(ackEvery), c.shedding
+		in.ledger.mark(1, acked)
+		in.ledger.mark(3, acked)
+		if s := in.next(epoch, c.paused, c.closing); s.ackThrough != 1 || !slices.Equal(s.acks, []uint64{3}) {
+			t.Errorf("%s: got %+v", name, s)
+		}
 	}
 }
 

@@ -36,9 +36,10 @@ type lane struct {
 // A parcel is an encoded message and its outcome.
 type parcel struct {
 	amqp.Publishing
-	key   string
-	index int // in the caller's batch
-	frame int // the frame size that it was encoded for
+	key     string
+	keyHash uint64 // of the message's Key; key is the routing key
+	index   int    // in the caller's batch
+	frame   int    // the frame size that it was encoded for
 
 	err      error
 	returned bool
@@ -107,7 +108,7 @@ func (l *lane) flush(parcels []parcel) {
 		proven := int(l.publisher.proven.Load())
 		chunk := nextChunk(parcels, proven)
 		parcels = parcels[len(chunk):]
-		if err := l.store(chunk); err != nil {
+		if err := l.storeStriped(chunk); err != nil {
 			refuseAll(parcels, err) // each further chunk would wait as long to learn the same
 			return
 		}

@@ -16,9 +16,10 @@ type ledger struct {
 }
 
 type entry struct {
-	tag   uint64
-	since time.Time
-	state entryState
+	tag    uint64
+	since  time.Time
+	state  entryState
+	passed bool // takeOverdue has left it once
 }
 
 type entryState uint8
@@ -55,28 +56,48 @@ func (l *ledger) age(now time.Time) time.Duration {
 	return now.Sub(l.entries[0].since)
 }
 
-// takeAcked removes the acked entries. One ack with multiple set covers those
-// up to through, if that is not 0. The rest lie beyond a delivery that such an
-// ack would settle by mistake.
-func (l *ledger) takeAcked() (through uint64, singly []uint64) {
+// takeLeading removes the acked entries that come before any other. One ack with
+// multiple set covers them, up to through if that is not 0.
+func (l *ledger) takeLeading() (through uint64) {
 	for l.acked > 0 && l.entries[0].state == acked {
 		through, l.entries = l.entries[0].tag, l.entries[1:]
 		l.acked--
 	}
-	if l.acked > 0 {
-		singly, l.acked = l.take(acked), 0
-	}
-	return through, singly
+	return through
 }
 
-func (l *ledger) takeAbandoned() []uint64 { return l.take(abandoned) }
+// takeAcked removes the acked entries, each of which needs an ack of its own.
+func (l *ledger) takeAcked() []uint64 {
+	if l.acked == 0 {
+		return nil
+	}
+	l.acked = 0
+	return l.take(func(e entry) bool { return e.state == acked })
+}
 
-func (l *ledger) take(state entryState) (tags []uint64) {
+// takeOverdue is takeAcked for those that were already acked at its last call.
+func (l *ledger) takeOverdue() []uint64 {
+	if l.acked == 0 {
+		return nil
+	}
+	tags := l.take(func(e entry) bool { return e.passed })
+	l.acked -= len(tags)
+	for i := range l.entries {
+		l.entries[i].passed = l.entries[i].state == acked
+	}
+	return tags
+}
+
+func (l *ledger) takeAbandoned() []uint64 {
+	return l.take(func(e entry) bool { return e.state == abandoned })
+}
+
+func (l *ledger) take(wanted func(entry) bool) (tags []uint64) {
 	l.entries = slices.DeleteFunc(l.entries, func(e entry) bool {
-		if e.state == state {
+		if wanted(e) {
 			tags = append(tags, e.tag)
 		}
-		return e.state == state
+		return wanted(e)
 	})
 	return tags
 }

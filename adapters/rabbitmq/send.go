@@ -17,13 +17,13 @@ const (
 	maxChunk      = 1024     // messages on a channel that await their confirms
 	maxChunkBytes = 16 << 20 // so that a slow link can carry a chunk before its deadline
 	laneFlushes   = 4        // chunks under way to one destination
-	maxChannels   = 128      // chunks under way in all
-	idleKept      = 16
+	maxChannels   = 128      // chunks and stripes under way in all
+	idleKept      = laneFlushes * maxStripes
 )
 
-// A publisher sends on one connection. A chunk of messages for one destination
-// has a channel to itself until its last confirm, so whatever closes that
-// channel, or comes back on it, is the business of that chunk alone.
+// A publisher sends on one connection. A chunk of messages for one destination,
+// or each stripe of it, has a channel to itself until its last confirm, so whatever
+// closes that channel, or comes back on it, is the business of those messages alone.
 type publisher struct {
 	broker *Broker
 	link   *link
@@ -79,7 +79,7 @@ func (b *Broker) Send(ctx context.Context, batch []adapters.Outgoing) {
 			out.Err = refusal(err)
 			continue
 		}
-		item := parcel{index: i, frame: limit.frame, key: l.routingKey(out.Message.Type)}
+		item := parcel{index: i, frame: limit.frame, key: l.routingKey(out.Message.Type), keyHash: hashKey(out.Message.Key)}
 		if item.Publishing, out.Err = encode(out, limit); out.Err != nil {
 			continue
 		}

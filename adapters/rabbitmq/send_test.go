@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -221,4 +222,43 @@ func TestARejectedMessageIsNotConfirmed(t *testing.T) {
 	err := try(r.ctx(), b, outgoing(adapters.ToTopic, "overflows"))
 	r.unknown(err) // another queue may have it
 	mentions(t, err, "full")
+}
+
+func TestAStripedBatchKeepsEachKeysOrderAndEachMessagesOutcome(t *testing.T) {
+	r := shared(t)
+	r.sub(func(s *config.Subscription) { s.Types = []string{"order.*"} })
+	b := r.open()
+	batch := outgoing(adapters.ToTopic, numbers(0, maxStripes*minStripe)...)
+	want, routed := map[string][]string{}, 0
+	for i := range batch {
+		m := &batch[i].Message
+		if m.Key = []byte(strconv.Itoa(i % 41)); i%41 == 0 {
+			m.Key = nil
+		}
+		if i%7 == 0 {
+			m.Type = "unwanted"
+		} else {
+			want[string(m.Key)], routed = append(want[string(m.Key)], m.ID), routed+1
+		}
+	}
+	b.Send(r.ctx(), batch)
+	for i := range batch {
+		if i%7 == 0 {
+			r.refused(batch[i].Err, "unwanted")
+		} else {
+			r.ok(batch[i].Err)
+		}
+	}
+	if len(b.publisher.idle) < 2 {
+		t.Error("the batch took one channel")
+	}
+	got := map[string][]string{}
+	for _, d := range r.receive(r.subscribe(b), routed) {
+		got[string(d.Message.Key)] = append(got[string(d.Message.Key)], d.Message.ID)
+	}
+	for key, ids := range want {
+		if !slices.Equal(got[key], ids) {
+			t.Fatalf("the key %q has %q, want %q", key, got[key], ids)
+		}
+	}
 }

@@ -24,11 +24,12 @@ type session struct {
 	feed    *feed
 	conn    *conn
 	channel *amqp.Channel
+	tag     string // of its consumers
 	closes  chan *amqp.Error
 	wake    chan struct{}
 	done    chan struct{}
 
-	pumped     chan struct{} // closed when the consumer ends; nil without one
+	consumer   <-chan amqp.Delivery // only ever closes, since the inlet takes its deliveries; nil without one
 	lastAck    time.Time
 	handedOver bool
 	over       chan error // says, once, that the feed needs another session, and why
@@ -65,9 +66,7 @@ func (s *session) run() {
 	if err != nil {
 		_ = s.conn.call(src.link.life, s.channel.Close) // a failure leaves it closed too
 	}
-	if s.pumped != nil {
-		<-s.pumped
-	}
+	s.conn.socket.inlet.detach(s.tag)
 	if !s.handedOver {
 		s.over <- err
 	}
@@ -76,19 +75,21 @@ func (s *session) run() {
 // serve returns nil once it has closed the channel itself.
 func (s *session) serve() error {
 	src := s.feed.source
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
+	timer := time.NewTimer(tick)
+	defer timer.Stop()
 	for {
 		src.mu.Lock()
-		next := s.next(time.Now(), src.paused, src.closing)
+		now := time.Now()
+		next := s.next(now, src.paused, src.closing)
+		timer.Reset(s.rest(now))
 		src.mu.Unlock()
 		if err := s.perform(next); err != nil || next.close {
 			return err
 		}
 		select {
 		case <-s.wake:
-		case <-ticker.C:
-		case <-s.pumped:
+		case <-timer.C:
+		case <-s.consumer:
 			return s.cause(errCancelled)
 		case e := <-s.closes:
 			if e == nil {
@@ -117,11 +118,10 @@ func (s *session) perform(next step) error {
 	}
 	switch {
 	case next.cancel:
-		if err := s.conn.call(ctx, func() error { return s.channel.Cancel(consumerTag, false) }); err != nil {
+		if err := s.conn.call(ctx, func() error { return s.channel.Cancel(s.tag, false) }); err != nil {
 			return err
 		}
-		<-s.pumped
-		s.pumped = nil
+		s.consumer = nil
 		s.poke()
 	case next.consume:
 		return s.consume(ctx)
@@ -171,7 +171,7 @@ func (s *session) settle(next step) (err error) {
 	return err
 }
 
-// consumerTag need only be unique within a channel.
+// consumerTag starts the tag of each consumer.
 const consumerTag = "ferry"
 
 func (s *session) consume(ctx context.Context) error {
@@ -179,33 +179,23 @@ func (s *session) consume(ctx context.Context) error {
 		if err := s.channel.Qos(s.prefetch, 0, false); err != nil {
 			return err
 		}
-		deliveries, err := s.channel.Consume(s.feed.queue, consumerTag, false, false, false, false, nil)
-		if err != nil {
-			return err
-		}
-		s.pumped = make(chan struct{})
-		go s.pump(deliveries, s.pumped)
-		return nil
+		var err error
+		s.consumer, err = s.channel.Consume(s.feed.queue, s.tag, false, false, false, false, nil)
+		return err
 	})
 }
 
-// pump never waits for room, since the library would queue without bound.
-func (s *session) pump(deliveries <-chan amqp.Delivery, done chan<- struct{}) {
-	defer close(done)
-	f, src := s.feed, s.feed.source
-	for raw := range deliveries {
-		d := f.decode(&raw)
-		d.Receipt = adapters.Receipt{Lease: &s.lease, Tag: raw.DeliveryTag}
-		size, now := max(len(raw.Body), d.Size()), time.Now()
-		src.mu.Lock()
-		kept := s.admit(raw.DeliveryTag, size, now)
-		if kept {
-			s.push(d, size)
-		}
-		src.mu.Unlock()
-		if kept {
-			signal(src.arrived)
-		}
+// deliver never waits for room, since the connection's reader calls it.
+func (s *session) deliver(raw *arrival) {
+	d := s.feed.decode(raw)
+	d.Receipt = adapters.Receipt{Lease: &s.lease, Tag: raw.tag}
+	size, now := max(len(raw.folded), d.Size()), time.Now()
+
+	src := s.feed.source
+	src.mu.Lock()
+	defer src.mu.Unlock()
+	if s.admit(raw.tag, size, now) {
+		s.push(d, size)
 	}
 }
 

@@ -38,7 +38,8 @@ const (
 // The library drops the connection over properties that the server accepts: a
 // frame that the server's own headers pushed past the limit, a long table, a
 // deep one. Such a message would come back for ever. So the socket moves each
-// message's properties, unparsed, to the front of its body, for [split].
+// message's properties, unparsed, to the front of its body, for [split]. A
+// subscription's deliveries do not reach the library at all: see [inlet].
 //
 // The library also cannot interrupt a write, makes a system call for each
 // publish and ack, and can publish on a channel whose close it has just
@@ -59,6 +60,7 @@ type socket struct {
 	// takes in a channel's close.
 	open sync.RWMutex
 
+	inlet     inlet
 	in        *bufio.Reader
 	closing   bool   // the reader holds open
 	through   int    // bytes of the current frame to pass on as they are
@@ -72,6 +74,7 @@ type socket struct {
 
 func newSocket(stream, raw net.Conn, room *semaphore.Weighted) *socket {
 	s := &socket{stream: stream, raw: raw, room: room}
+	s.inlet.taps, s.inlet.arriving = map[string]*tap{}, map[uint16]*arrival{}
 	s.life, s.end = context.WithCancel(context.Background())
 	s.in = bufio.NewReaderSize(timedReader{s}, socketBuffer)
 	return s
@@ -80,6 +83,7 @@ func newSocket(stream, raw net.Conn, room *semaphore.Weighted) *socket {
 type timedReader struct{ *socket }
 
 func (r timedReader) Read(p []byte) (int, error) {
+	r.inlet.wake()
 	if limit := r.silence.Load(); limit > 0 {
 		if err := r.raw.SetReadDeadline(time.Now().Add(time.Duration(limit))); err != nil {
 			return 0, err
@@ -91,7 +95,7 @@ func (r timedReader) Read(p []byte) (int, error) {
 // Read never passes the end of a frame, so the library has dealt with one
 // frame by the time it asks for the next.
 func (s *socket) Read(p []byte) (n int, err error) {
-	if s.through == 0 && len(s.rewritten) == 0 {
+	for err == nil && s.through == 0 && len(s.rewritten) == 0 {
 		s.reopen()
 		err = s.nextFrame()
 	}
@@ -124,10 +128,14 @@ func (s *socket) nextFrame() error {
 	if err != nil {
 		return err
 	}
-	kind, size := start[0], binary.BigEndian.Uint32(start[3:])
+	kind, channel, size := start[0], binary.BigEndian.Uint16(start[1:]), binary.BigEndian.Uint32(start[3:])
 	if size > maxBody || kind == frameHeader && size < contentStart {
 		return fmt.Errorf("the peer does not speak AMQP 0-9-1: it sent %q", start)
 	}
+	if diverted, err := s.divert(kind, channel, int(size)); diverted || err != nil {
+		return err
+	}
+	s.inlet.wake() // the library may keep the reader waiting
 	if kind == frameHeader {
 		return s.foldHeader(int(size))
 	}

@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
@@ -160,6 +161,7 @@ func (src *source) Release(_ context.Context, receipts []adapters.Receipt) error
 }
 
 func (src *source) settle(receipts []adapters.Receipt, state entryState) {
+	now := time.Now()
 	src.mu.Lock()
 	defer src.mu.Unlock()
 	for _, r := range receipts {
@@ -175,7 +177,11 @@ func (src *source) settle(receipts []adapters.Receipt, state entryState) {
 		if state == abandoned {
 			s.shed() // nothing that came after it may overtake it
 		}
-		s.poke()
+	}
+	for _, s := range src.sessions {
+		if s.hurried() || s.ledger.acked > 0 && !now.Before(s.ackAt) {
+			s.poke()
+		}
 	}
 }
 
