@@ -31,22 +31,50 @@ func (b *Broker) Send(ctx context.Context, batch []adapters.Outgoing) {
 	entries := make([]entry, len(batch))
 	placers := map[address]*placer{}
 	var headers message.Headers
+	var room arena
 	for i := range batch {
 		out, e := &batch[i], &entries[i]
 		to := b.addressOf(out)
-		if placers[to] == nil {
-			placers[to] = b.newPlacer(ctx, to)
+		p := placers[to]
+		if p == nil {
+			p = b.newPlacer(ctx, to)
+			placers[to] = p
 		}
 		headers = appendHeaders(headers[:0], out)
 		e.size = recordSize(out.Message.Key, out.Message.Body, headers)
-		if e.box, e.err = placers[to].place(ctx, out.Message.Key, e.size); e.err == nil {
-			e.record = newRecord(out.Message.Key, out.Message.Body, headers, e.size)
+		if e.box, e.err = p.place(ctx, out.Message.Key, e.size); e.err == nil {
+			e.record = room.record(out.Message.Key, out.Message.Body, headers, e.size, len(batch)-i)
 		}
 	}
 	b.producer.send(ctx, entries)
 	for i := range batch {
 		batch[i].Err = b.cluster.named(entries[i].err)
 	}
+}
+
+// An arena lets the records of one call share allocations. It is never used again,
+// since a request can outlive the call that made it.
+type arena struct {
+	bytes    []byte
+	headers  []sarama.RecordHeader
+	pointers []*sarama.RecordHeader
+}
+
+// The most that an arena allocates at once, but for a single record that needs more.
+const (
+	arenaBytes   = 32 << 10
+	arenaHeaders = 512
+)
+
+// carve takes n elements from spare. If it must allocate, it does so for left such
+// calls, as far as that fits in most elements.
+func carve[T byte | sarama.RecordHeader | *sarama.RecordHeader](spare *[]T, n, left, most int) []T {
+	if len(*spare) < n {
+		*spare = make([]T, n*max(min(left, most/n), 1))
+	}
+	part := (*spare)[:n:n]
+	*spare = (*spare)[n:]
+	return part
 }
 
 // An address is where an Outgoing goes, in the config's terms.
