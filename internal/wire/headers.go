@@ -52,15 +52,17 @@ func Reserved(name string) bool { return strings.HasPrefix(name, prefix) }
 // Type and Time, and the state: at most five. Their values are text that every
 // broker takes, and are read-only.
 func Stamp(dst message.Headers, m *message.Message, state []byte) message.Headers {
+	// One allocation holds the values, and each is clipped to its own part.
+	values := append(append(make([]byte, 0, len(m.ID)+len(m.Type)+len(time.RFC3339Nano)), m.ID...), m.Type...)
 	dst = append(dst, message.Header{Key: versionHeader, Value: version})
 	if m.ID != "" {
-		dst = append(dst, message.Header{Key: idHeader, Value: escape([]byte(m.ID))})
+		dst = append(dst, message.Header{Key: idHeader, Value: escape(slices.Clip(values[:len(m.ID)]))})
 	}
 	if m.Type != "" {
-		dst = append(dst, message.Header{Key: typeHeader, Value: escape([]byte(m.Type))})
+		dst = append(dst, message.Header{Key: typeHeader, Value: escape(slices.Clip(values[len(m.ID):]))})
 	}
 	if !m.Time.IsZero() {
-		at := m.Time.UTC().AppendFormat(make([]byte, 0, len(time.RFC3339Nano)), time.RFC3339Nano)
+		at := m.Time.UTC().AppendFormat(values[len(values):], time.RFC3339Nano)
 		dst = append(dst, message.Header{Key: timeHeader, Value: at})
 	}
 	if len(state) > 0 {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/json"
 	"regexp"
 	"slices"
@@ -93,11 +94,13 @@ func ParseState(data []byte) *State {
 	if len(data) == 0 || len(data) > 8*MaxState {
 		return nil
 	}
-	s := new(State)
-	if json.Unmarshal(data, s) != nil || s.Version < stateVersion {
-		return nil
+	s := scanRetry(data)
+	if s == nil {
+		if s = new(State); json.Unmarshal(data, s) != nil {
+			return nil
+		}
 	}
-	if min(s.Attempts, s.Crashes, s.Replays) < 0 || max(s.Attempts, s.Crashes, s.Replays) > maxCount {
+	if s.Version < stateVersion || min(s.Attempts, s.Crashes, s.Replays) < 0 || max(s.Attempts, s.Crashes, s.Replays) > maxCount {
 		return nil
 	}
 	if !isTraceparent(s.Traceparent) {
@@ -194,6 +197,9 @@ func keepEnds(history []Failure, n int) []Failure {
 // Cut returns s as valid UTF-8 without control characters but tab and newline.
 // If that is longer than limit bytes, it is cut there and marked so.
 func Cut(s string, limit int) string {
+	if len(s) <= limit && printable(s) {
+		return s
+	}
 	var b strings.Builder
 	for _, r := range s {
 		if r != '\n' && r != '\t' && !textRune(r) {
@@ -207,14 +213,28 @@ func Cut(s string, limit int) string {
 	return b.String()
 }
 
+// printable reports whether s is all visible ASCII and spaces, as most errors and names are.
+func printable(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
+}
+
 // notText escapes what JSON lets through and [IsText] does not.
 var notText = strings.NewReplacer("\x7f", `\u007f`, "\ufffe", `\ufffe`, "\uffff", `\uffff`)
 
 // marshal writes compact JSON that is text, and leaves <, > and & readable.
 func marshal[T *State | [][2]*string](v T) []byte {
-	var b strings.Builder
+	var b bytes.Buffer
 	encoder := json.NewEncoder(&b)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(v) // strings, numbers and portable times always encode
-	return []byte(notText.Replace(strings.TrimSpace(b.String())))
+	data := bytes.TrimSpace(b.Bytes())
+	if bytes.IndexByte(data, 0x7f) < 0 && bytes.IndexByte(data, 0xef) < 0 { // how the three begin
+		return data
+	}
+	return []byte(notText.Replace(string(data)))
 }
