@@ -2,6 +2,7 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -61,6 +62,28 @@ func TestAsyncBatchesInCallOrder(t *testing.T) {
 			r.Errorf("sent batches of %v", r.sends)
 		}
 	})
+}
+
+func TestBatchesGrowOnlyWhileTheBrokerConfirmsQuickly(t *testing.T) {
+	for _, c := range []struct {
+		faults
+		want []int
+	}{
+		{faults{latency: time.Millisecond}, []int{1, 1000, 5000, 500}},
+		{faults{latency: 100 * time.Millisecond}, []int{1, 1000, 2500, 3000}},
+		{faults{latency: time.Millisecond, fail: map[string]error{"ta500": errLost}}, []int{1, 1000, 1000, 4500}},
+	} {
+		inBubble(t, config.Producer{}, nil, func(r *rig) {
+			r.set(c.faults)
+			msgs := series("ta", 6501)
+			r.async(msgs[0])
+			synctest.Wait()
+			r.async(msgs[1:]...)
+			if err := r.Flush(r.Context()); !errors.Is(err, c.fail["ta500"]) || !slices.Equal(r.sends, c.want) {
+				r.Errorf("sent batches of %v, want %v: %v", r.sends, c.want, err)
+			}
+		})
+	}
 }
 
 func TestBufferIsBoundedByCountAndBytesWithWhatIsInFlight(t *testing.T) {

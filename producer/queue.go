@@ -4,13 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/ferry/ferry/adapters"
 )
 
 const (
+	// A batch may have batchMessages, or as many as the broker lately confirmed in
+	// batchTime, up to quickMessages. That is half of the default buffer, so that
+	// callers fill one half while the other is in flight.
 	batchMessages = 1000
+	quickMessages = 5000
+	batchTime     = 250 * time.Millisecond
 	batchBytes    = 4 << 20 // a batch ends with the message that reaches it
 
 	// maxStopped bounds what a caller who never asks for an outcome costs. With that
@@ -24,6 +30,7 @@ const (
 type queue struct {
 	topic string
 	ready []*entry
+	most  int // of the next batch
 
 	// behind has each lane with a message that is ready or in flight, and the lane's
 	// later ones. They wait for its confirm, because a broker may refuse one message
@@ -69,7 +76,7 @@ func (b *buffer) stopFor(e *entry) error {
 func (b *buffer) enqueue(e *entry) {
 	q := b.queues[e.message.Topic]
 	if q == nil {
-		q = &queue{topic: e.message.Topic, behind: map[lane][]*entry{}}
+		q = &queue{topic: e.message.Topic, most: batchMessages, behind: map[lane][]*entry{}}
 		b.queues[q.topic] = q
 		b.senders.Go(func() { b.drain(q) })
 	}
@@ -86,25 +93,35 @@ func (b *buffer) enqueue(e *entry) {
 // drain sends a topic's messages until it has none.
 func (b *buffer) drain(q *queue) {
 	var flight time.Duration
+	var batch []adapters.Outgoing
 	for entries := b.take(q, flight); len(entries) > 0; entries = b.take(q, flight) {
-		batch := make([]adapters.Outgoing, len(entries))
+		batch = slices.Grow(batch[:0], len(entries))[:len(entries)]
 		for i, e := range entries {
 			batch[i].Message = e.message
 		}
 		flight = b.producer.sendInTurn(b.producer.life, batch, flight)
 		settled, err := b.settle(q, entries, batch)
+		clear(batch) // or it would keep their bytes, and their errors
 		b.finish(settled)
+		q.most = mostAfter(len(entries), flight)
 		if err != nil {
+			q.most = batchMessages
 			b.warnings.Do(func() { b.log.Error("asynchronous publishes are failing", "topic", q.topic, "error", err) })
 		}
 	}
+}
+
+// mostAfter returns the size of a batch that follows n messages confirmed in flight.
+func mostAfter(n int, flight time.Duration) int {
+	inTime := int64(n) * int64(batchTime) / int64(max(flight, 1))
+	return int(min(max(inTime, batchMessages), quickMessages))
 }
 
 // take returns the next batch. If there is none, the queue is gone.
 func (b *buffer) take(q *queue, flight time.Duration) (entries []*entry) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	n, most := 0, min(len(q.ready), batchMessages, b.producer.pace.most(flight))
+	n, most := 0, min(len(q.ready), q.most, b.producer.pace.most(flight))
 	for size := int64(0); n < most && size < batchBytes; n++ {
 		size += q.ready[n].size
 	}
