@@ -18,9 +18,9 @@ import (
 // where it is a database, and tells time by that database's clock. It purges
 // expired rows by itself, and treats them as absent until then.
 //
-// A batch is one round trip and one commit, and names no row twice. After an
-// error the outcome is unknown: the caller repeats the call, and the failed
-// one may still arrive later.
+// A batch is as a rule one round trip and one commit, and names no row twice.
+// After an error the outcome is unknown: the caller repeats the call, and the
+// failed one may still arrive later.
 type Store interface {
 	// Claim tries to take each row, and fills in the results. It never waits for
 	// a row that another transaction has locked: that row is [Busy].

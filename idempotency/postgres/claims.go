@@ -16,7 +16,7 @@ import (
 const (
 	// An insert cannot skip a row that another transaction is inserting. That is
 	// nearly always another claim about to commit, and is given this long.
-	insertWait = `SELECT set_config('lock_timeout', '50ms', true)`
+	claimTuning = tuning + `, set_config('lock_timeout', '50ms', true)`
 
 	// claimPatience bounds the search for the rows that held up a batch.
 	claimPatience = 2 * time.Second
@@ -51,7 +51,28 @@ func (c columns) and(more ...any) []any {
 
 // Claim implements [idempotency.Store].
 func (s *Store) Claim(ctx context.Context, batch []idempotency.Claim) error {
-	return s.wrap("claim in", s.claimAround(ctx, sqlstore.Claims(batch), time.Now().Add(claimPatience)))
+	until := time.Now().Add(claimPatience)
+	rest, err := s.claimNew(ctx, sqlstore.Claims(batch))
+	if err == nil && len(rest) > 0 {
+		err = s.claimAround(ctx, rest, until)
+	}
+	return s.wrap("claim in", err)
+}
+
+// claimNew grants the claims that have no row yet, and returns the rest as Busy.
+func (s *Store) claimNew(ctx context.Context, claims []*idempotency.Claim) ([]*idempotency.Claim, error) {
+	rest, err := tryUsual(ctx, s, claimTuning, s.sql.claimNew, claims, usualClaim)
+	if pgdb.IsContention(err) {
+		return claims, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range claims {
+		c.Status = idempotency.Granted
+	}
+	sqlstore.Unanswer(rest)
+	return rest, nil
 }
 
 // claimAround halves a batch that had to wait, until the rows at fault stand
@@ -82,8 +103,7 @@ func (s *Store) claim(ctx context.Context, claims []*idempotency.Claim) error {
 	}
 	return s.work.Transact(ctx, func(b *pgx.Batch) {
 		sqlstore.Unanswer(claims)
-		b.Queue(tuning)
-		b.Queue(insertWait)
+		b.Queue(claimTuning)
 		b.Queue(s.sql.claimRows, input.and(alone)...).Query(func(rows pgx.Rows) error {
 			var n, crashes, crashesAlone int
 			var granted bool
@@ -105,7 +125,10 @@ func (s *Store) claim(ctx context.Context, claims []*idempotency.Claim) error {
 // locked, the others are committed at once, and the call soon fails so that the
 // caller repeats it.
 func (s *Store) Finish(ctx context.Context, batch []idempotency.Result) error {
-	results := sqlstore.Results(batch)
+	results, err := tryUsual(ctx, s, tuning, s.sql.finishDone, sqlstore.Results(batch), usualResult)
+	if err != nil || len(results) == 0 {
+		return s.wrap("finish claims in", err)
+	}
 	var waited time.Duration
 	for pause := 2 * time.Millisecond; ; pause *= 2 {
 		skipped, err := s.finish(ctx, results)

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,14 +24,7 @@ type completion struct {
 // Complete implements [idempotency.Completer]. Handlers call the function
 // [Complete] instead.
 func (s *Store) Complete(ctx context.Context, tx idempotency.Tx, claims []idempotency.Claim, idle time.Duration) error {
-	rows := make([]completion, len(claims))
-	var retention time.Duration
-	for i, c := range claims {
-		rows[i] = completion{c.Row.Key, c.Row.Topic, c.Row.Group, c.Token.Owner, c.Token.Seq}
-		retention = max(retention, c.Retention)
-	}
-	input, _ := json.Marshal(rows) // strings and numbers always encode
-	result, err := tx.ExecContext(ctx, s.sql.completeRows, string(input), min(max(idle.Milliseconds(), 1), math.MaxInt32), retention.Microseconds())
+	result, err := s.record(ctx, tx, claims, min(max(idle.Milliseconds(), 1), math.MaxInt32))
 	var recorded int64
 	if err == nil {
 		recorded, err = result.RowsAffected()
@@ -44,6 +38,21 @@ func (s *Store) Complete(ctx context.Context, tx idempotency.Tx, claims []idempo
 		return idempotency.ErrClaimLost
 	}
 	return nil
+}
+
+func (s *Store) record(ctx context.Context, tx idempotency.Tx, claims []idempotency.Claim, idleMillis int64) (sql.Result, error) {
+	if len(claims) == 1 {
+		c := &claims[0]
+		return tx.ExecContext(ctx, s.sql.completeRow, idleMillis, c.Retention.Microseconds(), c.Row.Key, c.Row.Topic, c.Row.Group, c.Token.Owner, c.Token.Seq)
+	}
+	rows := make([]completion, len(claims))
+	var retention time.Duration
+	for i, c := range claims {
+		rows[i] = completion{c.Row.Key, c.Row.Topic, c.Row.Group, c.Token.Owner, c.Token.Seq}
+		retention = max(retention, c.Retention)
+	}
+	input, _ := json.Marshal(rows) // strings and numbers always encode
+	return tx.ExecContext(ctx, s.sql.completeRows, idleMillis, retention.Microseconds(), string(input))
 }
 
 // isElsewhere reports whether err is from a database without the dedupe table.

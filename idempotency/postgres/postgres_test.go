@@ -254,7 +254,9 @@ func TestPlansMadeForAnEmptyTableStayOnTheIndex(t *testing.T) {
 		_, err := s.purge(t.Context())
 		must(t, err)
 		for i := range 6 {
-			must(t, s.Finish(t.Context(), allDone(claim(t, s, 1, strings.Repeat("G", size), numbers(i*size, size)...))))
+			for _, status := range []string{"G", "D"} { // the second time by the general statements
+				must(t, s.Finish(t.Context(), allDone(claim(t, s, 1, strings.Repeat(status, size), numbers(i*size, size)...))))
+			}
 		}
 		run(t, admin, "UPDATE ferry_dedupe SET state = 'free'")
 
@@ -262,7 +264,10 @@ func TestPlansMadeForAnEmptyTableStayOnTheIndex(t *testing.T) {
 		each := func(v string) string { return fmt.Sprintf("array_fill(%s, '{%d}')", v, size) }
 		columns := fmt.Sprintf("'{%s}', %s, %s, %s, %s, %s", strings.Join(numbers(5*size+size/2, size), ","),
 			each("'t'::text"), each("'g'::text"), each("2"), each("1"), each("1e9"))
+		usual := fmt.Sprintf("'%s', %s, 't', 'g', 2, 1e9", strings.Join(numbers(5*size+size/2, size), "\n"), each("1"))
 		for _, c := range []struct{ statement, arguments string }{
+			{s.sql.claimNew, usual},
+			{s.sql.finishDone, usual},
 			{s.sql.claimRows, columns + ", " + each("false")},
 			{s.sql.finishRows, columns + ", " + each("'done'::text") + ", " + each("NULL::bytea")},
 			{s.sql.purgeRows, "1000"},

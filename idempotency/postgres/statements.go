@@ -5,7 +5,7 @@ import "github.com/ferry/ferry/internal/schema"
 // statements are the texts of this package with the tables' names filled in.
 type statements struct {
 	claimRows, finishRows, completeRows, renewLease, purgeRows, purgeOwners string
-	pageRows, forgetRows, countRows                                         string
+	claimNew, finishDone, completeRow, pageRows, forgetRows, countRows      string
 }
 
 // newStatements takes the tables as configured, and as found. A user's
@@ -13,6 +13,7 @@ type statements struct {
 func newStatements(own, found schema.Schema) statements {
 	return statements{
 		claimRows: own.Expand(claimRows), finishRows: own.Expand(finishRows), completeRows: found.Expand(completeRows),
+		claimNew: own.Expand(claimNew), finishDone: own.Expand(finishDone), completeRow: found.Expand(completeRow),
 		renewLease: own.Expand(renewLease), purgeRows: own.Expand(purgeRows), purgeOwners: own.Expand(purgeOwners),
 		pageRows: own.Expand(pageRows), forgetRows: own.Expand(forgetRows), countRows: own.Expand(countRows),
 	}
@@ -117,25 +118,34 @@ UNION ALL
 (SELECT n, false FROM seen WHERE verdict = 'held' EXCEPT SELECT n, false FROM finished)`
 
 // completeRows runs in a user's transaction, and selects a row for each claim
-// that it recorded.
+// that it recorded. Its input is JSON because drivers differ in how they take
+// arrays. completeRow is the same for one claim.
 //
 // It is an upsert because an UPDATE would search the index, and at SERIALIZABLE
 // that locks index pages, on which unrelated handlers would then conflict. What
-// it inserts where a row is missing has expired already. Its input is JSON
-// because drivers differ in how they take arrays.
+// it inserts where a row is missing has expired already.
 //
-// The server ends a session that then stays idle for $2 milliseconds, so that a
+// The server ends a session that then stays idle for $1 milliseconds, so that a
 // frozen process can neither keep the rows locked nor commit late.
-const completeRows = `
+const (
+	completeRows = beforeInput + `
+	SELECT key, topic, consumer_group, owner, seq, 'free', '-infinity'
+	FROM json_to_recordset($3::text::json) AS i (key text, topic text, consumer_group text, owner bigint, seq bigint)` + afterInput
+
+	completeRow = beforeInput + `
+	SELECT $3::text, $4::text, $5::text, $6::bigint, $7::bigint, 'free', '-infinity'` + afterInput
+
+	beforeInput = `
 WITH recorded AS (
-	INSERT INTO {dedupe} AS d (key, topic, consumer_group, state, owner, seq, expires_at)
-	SELECT key, topic, consumer_group, 'free', owner, seq, '-infinity'
-	FROM json_to_recordset($1::text::json) AS i (key text, topic text, consumer_group text, owner bigint, seq bigint)
-	WHERE (SELECT set_config('idle_in_transaction_session_timeout', least($2::bigint,
-		nullif(extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0)::bigint)::text, true)) <> ''
+	INSERT INTO {dedupe} AS d (key, topic, consumer_group, owner, seq, state, expires_at)`
+
+	afterInput = `
+	WHERE (SELECT set_config('idle_in_transaction_session_timeout', least($1::bigint,
+		nullif(date_part('epoch', current_setting('idle_in_transaction_session_timeout')::interval) * 1000, 0)::bigint)::text, true)) <> ''
 	ON CONFLICT (key, topic, consumer_group) DO UPDATE SET state = 'done', progress = NULL, crashes = 0, crashes_alone = 0,
-		expires_at = clock_timestamp() + $3::bigint * interval '1 microsecond'
+		expires_at = clock_timestamp() + $2::bigint * interval '1 microsecond'
 	WHERE d.owner = excluded.owner AND d.seq = excluded.seq AND d.state = 'held'
 	RETURNING d.state
 )
 SELECT FROM recorded WHERE state = 'done'`
+)
