@@ -26,7 +26,7 @@ const (
 
 // A subscription is the engine of one group, for one run. A delivery becomes a
 // job in intake.go, waits for its key and a slot in schedule.go, takes its turn
-// in turn.go, is followed up in conclude.go and leaves through settle.go.
+// in turn.go, is followed up in record.go or conclude.go, and leaves through settle.go.
 // Batches form in gather.go, and take their turns in batch.go. The breaker, the
 // rate limit and the pool have their say in flow.go.
 type subscription struct {
@@ -61,6 +61,7 @@ type subscription struct {
 	alarm      *time.Timer // dispatches again
 	due        budget      // what may run now, and what is being settled
 	notDue     budget
+	lot        *lot // gathering, or nil
 	settled    settlement
 	burials    []burial
 	drained    bool // the drain time is over

@@ -64,7 +64,7 @@ func (s *subscription) endTurn(j *job, e ending) *job {
 		s.finish(j, e)
 		s.recycle(j)
 	} else {
-		s.tasks.Go(func() { s.conclude(j, e) })
+		s.startConcluding(j, e)
 	}
 	s.freeSlot()
 	return s.takeAndDispatch()

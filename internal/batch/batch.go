@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 )
 
 // A Group gathers the items that arrive while earlier batches are in flight. It
@@ -14,13 +15,19 @@ type Group[T any] struct {
 	flush func([]T)
 
 	mu      sync.Mutex
-	idle    int // flushes that may still start
-	pending []*call[T]
+	idle    int       // flushes that may still start
+	pending []*lot[T] // all but the last are due
+	usual   int       // the length of the last batch
 	running sync.WaitGroup
 }
 
-type call[T any] struct {
-	items []T // the group's own copy, so that the caller can leave early
+// A lot is the calls of one batch.
+type lot[T any] struct {
+	items []T // the group's own copy, so that a caller can leave early
+	calls int
+	left  []bool // by item, once a caller has left
+	due   bool
+	timer *time.Timer // makes it due
 	done  chan struct{}
 }
 
@@ -33,64 +40,126 @@ func New[T any](size, parallel int, flush func([]T)) *Group[T] {
 
 // Do has items flushed, in order, and copies the results back. If ctx ends
 // first it returns that error, and the items may or may not be flushed.
-func (g *Group[T]) Do(ctx context.Context, items []T) error {
+func (g *Group[T]) Do(ctx context.Context, items []T) error { return g.Linger(ctx, 0, items) }
+
+// Linger is Do for a caller in no hurry. Its batch waits for more items, until
+// its first caller's wait is over, it is full, or Do or Hurry is called.
+func (g *Group[T]) Linger(ctx context.Context, wait time.Duration, items []T) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	c := &call[T]{items: slices.Clone(items), done: make(chan struct{})}
-	g.mu.Lock()
-	g.pending = append(g.pending, c)
-	if g.idle > 0 {
-		g.idle--
-		g.running.Go(g.drain)
-	}
-	g.mu.Unlock()
-
+	l, at := g.join(items, wait)
 	select {
-	case <-c.done:
-		copy(items, c.items)
+	case <-l.done:
+		copy(items, l.items[at:])
 		return nil
 	case <-ctx.Done():
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if i := slices.Index(g.pending, c); i >= 0 {
-			g.pending = slices.Delete(g.pending, i, i+1)
-		}
+		g.leave(l, at, len(items))
 		return ctx.Err()
 	}
 }
 
-// Wait returns once no flush is running. No call of Do may begin beside it.
+// Hurry ends the wait of the calls that linger.
+func (g *Group[T]) Hurry() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.hurry()
+}
+
+// Wait returns once no flush is running. No call may begin or linger beside it.
 func (g *Group[T]) Wait() { g.running.Wait() }
 
-func (g *Group[T]) drain() {
-	for calls := g.take(); len(calls) > 0; calls = g.take() {
-		var items []T
-		for _, c := range calls {
-			items = append(items, c.items...)
-		}
-		g.flush(items)
-		for _, c := range calls {
-			items = items[copy(c.items, items):]
-			close(c.done)
-		}
+func (g *Group[T]) join(items []T, wait time.Duration) (l *lot[T], at int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if n := len(g.pending); n == 0 || len(g.pending[n-1].items)+len(items) > g.size {
+		g.hurry()
+		g.pending = append(g.pending, &lot[T]{items: make([]T, 0, max(g.usual, len(items))), done: make(chan struct{})})
+	}
+	l = g.pending[len(g.pending)-1]
+	at = len(l.items)
+	l.items, l.calls = append(l.items, items...), l.calls+1
+	switch {
+	case wait <= 0 || len(l.items) >= g.size:
+		g.hurry()
+	case !l.due && l.timer == nil:
+		l.timer = time.AfterFunc(wait, g.Hurry)
+	}
+	return l, at
+}
+
+// hurry makes the last lot due. g.mu is held.
+func (g *Group[T]) hurry() {
+	if len(g.pending) == 0 {
+		return
+	}
+	l := g.pending[len(g.pending)-1]
+	if l.due {
+		return
+	}
+	if l.due = true; l.timer != nil {
+		l.timer.Stop()
+	}
+	if g.idle > 0 {
+		g.idle--
+		g.running.Go(g.drain)
 	}
 }
 
-// take removes the next batch's calls. With none left, the flusher is idle.
-func (g *Group[T]) take() []*call[T] {
+// leave drops a call's items, unless their flush has begun.
+func (g *Group[T]) leave(l *lot[T], at, n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	n, items := 0, 0
-	for ; n < len(g.pending); n++ {
-		if items += len(g.pending[n].items); n > 0 && items > g.size {
-			break
+	i := slices.Index(g.pending, l)
+	if i < 0 {
+		return
+	}
+	if l.calls--; l.calls == 0 {
+		g.pending = slices.Delete(g.pending, i, i+1)
+		return
+	}
+	clear(l.items[at : at+n])
+	l.left = append(l.left, make([]bool, len(l.items)-len(l.left))...)
+	for i := range n {
+		l.left[at+i] = true
+	}
+}
+
+func (g *Group[T]) drain() {
+	for l := g.take(); l != nil; l = g.take() {
+		if l.left == nil {
+			g.flush(l.items)
+		} else {
+			g.flushRest(l)
+		}
+		close(l.done)
+	}
+}
+
+// flushRest flushes the items of the callers that have not left.
+func (g *Group[T]) flushRest(l *lot[T]) {
+	var items []T
+	var places []int
+	for i, item := range l.items {
+		if i >= len(l.left) || !l.left[i] {
+			items, places = append(items, item), append(places, i)
 		}
 	}
-	if n == 0 {
-		g.idle++
+	g.flush(items)
+	for i, place := range places {
+		l.items[place] = items[i]
 	}
-	calls := slices.Clone(g.pending[:n])
-	g.pending = slices.Delete(g.pending, 0, n)
-	return calls
+}
+
+// take removes the next lot. With none due, the flusher is idle.
+func (g *Group[T]) take() *lot[T] {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.pending) == 0 || !g.pending[0].due {
+		g.idle++
+		return nil
+	}
+	l := g.pending[0]
+	g.pending, g.usual = slices.Delete(g.pending, 0, 1), min(len(l.items), g.size)
+	return l
 }

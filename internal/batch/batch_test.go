@@ -57,3 +57,51 @@ func TestCallerThatLeavesIsNotWrittenToAndItsQueuedItemsAreDropped(t *testing.T)
 		}
 	})
 }
+
+func TestCallerThatLeavesTakesOnlyItsOwnItemsFromTheBatch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var flushed []int
+		g := New(10, 1, func(items []int) {
+			flushed = slices.Clone(items)
+			for i := range items {
+				items[i] *= 10
+			}
+		})
+		calls := [][]int{{1}, {2, 3}, {4}}
+		leaving, leave := context.WithCancel(t.Context())
+		for i, ctx := range []context.Context{t.Context(), leaving, t.Context()} {
+			go func() { _ = g.Linger(ctx, time.Hour, calls[i]) }()
+			synctest.Wait()
+		}
+		leave()
+		synctest.Wait()
+		last := []int{5}
+		_ = g.Do(t.Context(), last)
+		synctest.Wait()
+		if !slices.Equal(flushed, []int{1, 4, 5}) || !slices.Equal(slices.Concat(append(calls, last)...), []int{10, 2, 3, 40, 50}) {
+			t.Errorf("flushed %v, with the results %v and %v", flushed, calls, last)
+		}
+	})
+}
+
+func TestLingeringEndsWithItsWaitOrSooner(t *testing.T) {
+	for name, tt := range map[string]struct {
+		then func(*Group[int])
+		want time.Duration
+	}{
+		"nothing":       {func(*Group[int]) {}, time.Minute},
+		"another waits": {func(g *Group[int]) { _ = g.Linger(context.Background(), time.Minute, []int{2}) }, time.Minute},
+		"Do":            {func(g *Group[int]) { _ = g.Do(context.Background(), []int{2}) }, time.Second},
+		"Hurry":         {(*Group[int]).Hurry, time.Second},
+		"full":          {func(g *Group[int]) { _ = g.Linger(context.Background(), time.Minute, []int{2, 3}) }, time.Second},
+		"overfull":      {func(g *Group[int]) { _ = g.Linger(context.Background(), time.Minute, []int{2, 3, 4}) }, time.Second},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			g, start := New(3, 1, func([]int) {}), time.Now()
+			time.AfterFunc(time.Second, func() { tt.then(g) })
+			if err := g.Linger(t.Context(), time.Minute, []int{1}); err != nil || time.Since(start) != tt.want {
+				t.Errorf("%s: got %v after %v, want %v", name, err, time.Since(start), tt.want)
+			}
+		})
+	}
+}

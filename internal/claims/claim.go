@@ -12,6 +12,7 @@ type Claim struct {
 	idempotency.Claim
 	keeper  *Keeper
 	term    *term
+	crowd   *crowd
 	outages int64 // the keeper's count before the claim
 }
 
@@ -23,7 +24,7 @@ func (k *Keeper) Claim(ctx context.Context, row idempotency.Row, alone bool) (*C
 	if c == nil {
 		return nil, idempotency.Busy
 	}
-	answer, err := do(ctx, k.claims, c.Claim)
+	answer, err := linger(ctx, k.claims, c.crowd.patience(), c.Claim)
 	switch {
 	case err != nil:
 		k.void(c)
@@ -43,13 +44,17 @@ func (k *Keeper) reserve(row idempotency.Row, alone bool) *Claim {
 		return nil
 	}
 	k.seq++
-	k.inHand[row] = idempotency.Claim{
+	claim := idempotency.Claim{
 		Row:       row,
 		Token:     idempotency.Token{Owner: k.term.owner, Seq: k.seq},
 		Alone:     alone,
 		Retention: k.settings.Retention,
 	}
-	return &Claim{Claim: k.inHand[row], keeper: k, term: k.term, outages: k.outages.Load()}
+	k.inHand[row] = hold{k.term.owner, alone}
+	if k.crowds[row.Group] == nil {
+		k.crowds[row.Group] = new(crowd)
+	}
+	return &Claim{Claim: claim, keeper: k, term: k.term, crowd: k.crowds[row.Group], outages: k.outages.Load()}
 }
 
 func (k *Keeper) free(row idempotency.Row) {

@@ -37,13 +37,21 @@ type Keeper struct {
 	claims     *batch.Group[call[idempotency.Claim]]
 	results    *batch.Group[call[idempotency.Result]]
 	writer     chan struct{} // full while a transaction has a database with one writer
+	finishTook atomic.Int64  // the time of the last FinishDone
 	outages    atomic.Int64  // renewals and claims that failed
 
 	mu      sync.Mutex
 	term    *term
 	seq     int64
-	inHand  map[idempotency.Row]idempotency.Claim // from the start of a claim to its certain end
+	inHand  map[idempotency.Row]hold // from the start of a claim to its certain end
+	crowds  map[string]*crowd        // by group
 	trouble [operations]error
+}
+
+// A hold is how a row in hand was claimed.
+type hold struct {
+	owner int64
+	alone bool
 }
 
 type call[T any] struct {
@@ -63,7 +71,8 @@ const (
 // Start begins to keep a lease, and returns after the first try for one.
 // onLapse is called, and must not block, each time that a lease runs out.
 func Start(ctx context.Context, store idempotency.Store, settings config.Idempotency, log *slog.Logger, onLapse func()) *Keeper {
-	k := &Keeper{store: store, settings: settings, log: quiet.Logger(log), onLapse: onLapse, inHand: map[idempotency.Row]idempotency.Claim{}}
+	k := &Keeper{store: store, settings: settings, log: quiet.Logger(log), onLapse: onLapse}
+	k.inHand, k.crowds = map[idempotency.Row]hold{}, map[string]*crowd{}
 	k.writer = make(chan struct{}, 1)
 	k.ctx, k.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	k.claims = batch.New(batchSize, 2, flusher(k, claiming, store.Claim, func(_ idempotency.Claim, err error) error { return err }))
@@ -100,8 +109,12 @@ func flusher[T any](k *Keeper, op operation, send func(context.Context, []T) err
 
 // do makes one call through a group.
 func do[T any](ctx context.Context, g *batch.Group[call[T]], item T) (T, error) {
+	return linger(ctx, g, 0, item)
+}
+
+func linger[T any](ctx context.Context, g *batch.Group[call[T]], wait time.Duration, item T) (T, error) {
 	calls := []call[T]{{item: item}}
-	if err := g.Do(ctx, calls); err != nil {
+	if err := g.Linger(ctx, wait, calls); err != nil {
 		return item, err
 	}
 	return calls[0].item, calls[0].err
@@ -170,11 +183,10 @@ func (k *Keeper) Close(ctx context.Context, idle bool) {
 func (k *Keeper) excuse(ctx context.Context) {
 	var again []idempotency.Claim
 	k.mu.Lock()
-	for _, c := range k.inHand {
-		if c.Alone {
+	for row, h := range k.inHand {
+		if h.alone {
 			k.seq++
-			c.Token.Seq, c.Alone = k.seq, false
-			again = append(again, c)
+			again = append(again, idempotency.Claim{Row: row, Token: idempotency.Token{Owner: h.owner, Seq: k.seq}, Retention: k.settings.Retention})
 		}
 	}
 	k.mu.Unlock()

@@ -36,3 +36,17 @@ func TestLockedRowHoldsUpNoNeighbourInItsBatch(t *testing.T) {
 		}
 	})
 }
+
+func TestFinishDoneReportsNeitherALockedNorALostRowAsDone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := memory.New()
+		for key, k := range map[string]*Keeper{"locked": start(t, lockedStore{store}), "lost": start(t, store)} {
+			neighbour, _ := k.Claim(t.Context(), idempotency.Row{Topic: "t", Group: "g", Key: "beside " + key}, false)
+			c, _ := k.Claim(t.Context(), idempotency.Row{Topic: "t", Group: "g", Key: key}, false)
+			c.Token.Seq++
+			if done := k.FinishDone(t.Context(), []*Claim{neighbour, c}); !done[0] || done[1] {
+				t.Errorf("%s: got %v", key, done)
+			}
+		}
+	})
+}

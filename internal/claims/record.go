@@ -19,11 +19,12 @@ type oneWriter interface {
 type record struct {
 	keeper *Keeper
 	claims []*Claim
+	begun  bool // between Lock and the end of the transaction
 }
 
 // Record returns the claims, less the nil ones, for a handler's transaction.
 func (k *Keeper) Record(claims ...*Claim) intx.Record {
-	return &record{k, slices.DeleteFunc(claims, func(c *Claim) bool { return c == nil })}
+	return &record{keeper: k, claims: slices.DeleteFunc(claims, func(c *Claim) bool { return c == nil })}
 }
 
 var errNoCompleter = fmt.Errorf("%w, which is not a SQL database: set it to the transaction's, as postgres://… or sqlite://…", intx.ErrWrongDatabase)
@@ -43,7 +44,8 @@ func (r *record) Live() bool {
 
 func (r *record) Queue(ctx context.Context) (leave func(), err error) {
 	if _, ok := r.keeper.store.(oneWriter); !ok {
-		return func() {}, nil
+		r.count(1, 0)
+		return r.leaveCrowd, nil
 	}
 	select {
 	case r.keeper.writer <- struct{}{}:
@@ -53,10 +55,21 @@ func (r *record) Queue(ctx context.Context) (leave func(), err error) {
 	}
 }
 
+func (r *record) leaveCrowd() {
+	if r.begun {
+		r.count(0, -1)
+	} else {
+		r.count(-1, 0)
+	}
+	r.begun = false
+}
+
 func (r *record) Lock(ctx context.Context, tx intx.Tx) error {
 	if store, ok := r.keeper.store.(oneWriter); ok {
 		return store.Lock(ctx, tx)
 	}
+	r.begun = true
+	r.count(-1, 1)
 	return nil
 }
 

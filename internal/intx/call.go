@@ -47,8 +47,9 @@ type Record interface {
 	// Live reports whether the claims' leases are certainly still running.
 	Live() bool
 
-	// Queue and Lock do nothing unless the database has one writer at a time.
-	// Queue waits for this process's other transactions, and Lock for the rest.
+	// Queue comes before a transaction begins, and Lock after. If the database has
+	// one writer at a time, Queue waits for this process's other transactions, and
+	// Lock for the rest.
 	Queue(ctx context.Context) (leave func(), err error)
 	Lock(ctx context.Context, tx Tx) error
 

@@ -30,6 +30,9 @@ const (
 // Joined reports whether e is in a set.
 func (e *Entry[T]) Joined() bool { return e.state != outside }
 
+// Followed reports whether another entry waits behind e in its lane.
+func (e *Entry[T]) Followed() bool { return e.behind != nil }
+
 // A Set holds the lanes, and the queue of entries at their heads.
 type Set[T any] struct {
 	// Lanes go by a seeded 64-bit hash, so that no key is copied. Two keys that
