@@ -50,7 +50,7 @@ func TestMixedBatchKeepsEachRowsOwnScope(t *testing.T) {
 			}
 		}
 		got := value(t, admin, `SELECT count(*) FROM ferry_dedupe WHERE state = 'done' AND topic = 't' || owner AND consumer_group = 'g' || owner
-			AND round(extract(epoch FROM expires_at - now()) / 3600) = owner`)
+			AND round(extract(epoch FROM expires_at - now()) / 3600) = owner AND owner - 1 = (seq - 1) % `+strconv.Itoa(scopes))
 		if got != strconv.Itoa(len(batch)) {
 			t.Errorf("%s of %d rows are right", got, len(batch))
 		}
