@@ -6,32 +6,92 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/internal/telemetry"
 	"github.com/ferry/ferry/internal/wire"
 )
 
-const sendTimeout = 30 * time.Second
+const (
+	sendTimeout = 30 * time.Second
+
+	// convoyInterval is the usual time between two batches of retry copies. A request
+	// costs both ends far more than a copy in it does.
+	convoyInterval = 10 * time.Millisecond
+)
 
 // stateLimits are the sizes to try for a copy's state, until the broker has room.
 var stateLimits = []int{wire.MaxState, 2048, 0}
 
+// A convoy is the retry copies that gather for the next batch. A lone copy does not
+// wait, and no batch waits for the outcome of another.
+type convoy struct {
+	jobs  []*job
+	load  load
+	hurry signal    // raised at a quarter of the buffer, so that waiting cannot starve intake
+	left  time.Time // when the last batch did
+}
+
 // startForward has j's copy sent. s.mu is held.
+//
+// A batch is as slow as its slowest copy. So one that has failed goes alone, and so
+// does a dead letter, which may be holding its key.
 func (s *subscription) startForward(j *job) {
 	j.active = true
-	s.tasks.Go(func() { s.forward(j, 0) })
+	if j.copyErr != nil || j.state.Reason != "" {
+		s.tasks.Go(func() { s.forward(j, 0) })
+		return
+	}
+	c := &s.convoy
+	if len(c.jobs) == 0 {
+		hurry, wait := make(signal, 1), time.Until(c.left.Add(convoyInterval))
+		c.hurry = hurry
+		s.tasks.Go(func() {
+			closedWithin(hurry, wait)
+			s.forwardAll(s.takeConvoy(), 0)
+		})
+	}
+	c.jobs = append(c.jobs, j)
+	if c.load.add(j); 4*c.load.messages >= s.due.limit.messages || 4*c.load.bytes >= s.due.limit.bytes {
+		c.hurry.raise()
+	}
+}
+
+func (s *subscription) takeConvoy() []*job {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	jobs := s.convoy.jobs
+	s.convoy = convoy{left: time.Now()}
+	return jobs
 }
 
 // forward writes j's dead letter, or a retry copy that stays away for at least
 // minDelay, and acks j only once the broker has confirmed it.
-func (s *subscription) forward(j *job, minDelay time.Duration) {
-	dead := j.state.Reason != ""
-	out := adapters.Outgoing{Message: j.msg, Subscription: s.name, Route: adapters.ToDeadLetters}
-	if !dead {
-		out.Route, out.Delay = adapters.ToGroup, max(time.Until(j.state.Due), minDelay)
+func (s *subscription) forward(j *job, minDelay time.Duration) { s.forwardAll([]*job{j}, minDelay) }
+
+func (s *subscription) forwardAll(jobs []*job, minDelay time.Duration) {
+	batch, spans := make([]adapters.Outgoing, len(jobs)), make([]*telemetry.Send, len(jobs))
+	for i, j := range jobs {
+		batch[i] = adapters.Outgoing{Message: j.msg, Subscription: s.name, Route: adapters.ToDeadLetters}
+		if j.state.Reason == "" {
+			batch[i].Route, batch[i].Delay = adapters.ToGroup, max(time.Until(j.state.Due), minDelay)
+		}
+		spans[i] = s.telemetry.Forward(s.settling, j.item())
 	}
-	span := s.telemetry.Forward(s.settling, j.item())
-	err := s.send(out, j.state)
-	span.End(err)
-	switch {
+	s.send(batch, jobs)
+	for i, j := range jobs {
+		spans[i].End(batch[i].Err)
+		s.logCopy(j, batch[i].Err)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, j := range jobs {
+		s.afterCopy(j, batch[i].Err)
+	}
+	s.dispatch()
+}
+
+func (s *subscription) logCopy(j *job, err error) {
+	switch dead := j.state.Reason != ""; {
 	case err != nil:
 		s.log.Error("a copy could not be stored; its message stays with the broker",
 			"message_id", j.msg.ID, "dead_letter", dead, "error", err)
@@ -39,11 +99,12 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 		s.log.Error("dead-lettered a message", "message_id", j.msg.ID, "letter_id", j.state.ID,
 			"reason", j.state.Reason, "attempts", j.state.Attempts, "error", j.state.Last().Error)
 	}
+}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// afterCopy moves j on by the outcome of its copy. s.mu is held.
+func (s *subscription) afterCopy(j *job, err error) {
 	j.copyErr = nil
-	switch {
+	switch dead := j.state.Reason != ""; {
 	case err == nil:
 		if dead {
 			s.handler.counts.countLetter(j.state.Reason)
@@ -57,21 +118,31 @@ func (s *subscription) forward(j *job, minDelay time.Duration) {
 		j.copyErr = err
 		s.park(j, j.stall(100*time.Millisecond, 5*time.Second), s.startForward)
 	}
-	s.dispatch()
 }
 
-// send stores a copy with as much of its state as the broker has room for.
-func (s *subscription) send(out adapters.Outgoing, state *wire.State) error {
+// send stores the jobs' copies, each with as much of its state as the broker has room for.
+func (s *subscription) send(batch []adapters.Outgoing, jobs []*job) {
 	ctx, cancel := context.WithTimeout(s.settling, sendTimeout)
 	defer cancel()
+	for i, j := range jobs {
+		batch[i].State = j.state.Encode(stateLimits[0])
+	}
+	s.consumer.broker.Send(ctx, batch)
+	for i, j := range jobs {
+		if errors.Is(batch[i].Err, adapters.ErrTooLarge) {
+			batch[i].Err = s.sendSmaller(ctx, batch[i], j.state)
+		}
+	}
+}
+
+func (s *subscription) sendSmaller(ctx context.Context, out adapters.Outgoing, state *wire.State) (err error) {
+	out.Err = nil
 	try := func() error {
 		batch := []adapters.Outgoing{out}
 		s.consumer.broker.Send(ctx, batch)
 		return batch[0].Err
 	}
-
-	var err error
-	for _, limit := range stateLimits {
+	for _, limit := range stateLimits[1:] {
 		out.State = state.Encode(limit)
 		if err = try(); !errors.Is(err, adapters.ErrTooLarge) {
 			return err

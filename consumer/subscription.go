@@ -63,6 +63,7 @@ type subscription struct {
 	notDue     budget
 	lot        *lot // gathering, or nil
 	settled    settlement
+	convoy     convoy
 	burials    []burial
 	drained    bool // the drain time is over
 	unrecorded int  // successes that a shutdown kept from the store

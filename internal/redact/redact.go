@@ -4,7 +4,9 @@ package redact
 
 import (
 	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 )
 
 const mask = "[redacted]"
@@ -31,6 +33,22 @@ func Text(s string, secrets []string) string {
 	if strings.Contains(s, "://") {
 		s = urlPassword.ReplaceAllString(s, "${1}"+mask+"@")
 	}
+	if !mayNameSecret(s) {
+		return s
+	}
 	s = assignment.ReplaceAllString(s, "${1}"+mask)
 	return credentials.ReplaceAllString(s, "${1}"+mask)
+}
+
+// Every match of assignment and of credentials has one of these in it.
+var telltales = []string{"passw", "secret", "token", "api", "signature", "bearer", "authorization"}
+
+// mayNameSecret spares most text the patterns, which cost more than the rest of a
+// failure. They fold case beyond ASCII, so other text is left to them.
+func mayNameSecret(s string) bool {
+	if strings.ContainsFunc(s, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return true
+	}
+	s = strings.ToLower(s)
+	return slices.ContainsFunc(telltales, func(word string) bool { return strings.Contains(s, word) })
 }

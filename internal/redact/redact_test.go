@@ -12,6 +12,12 @@ func TestCredentialsAreMaskedAndTheRestIsKept(t *testing.T) {
 		"postgres://app@srv:pw@db, https://AKIA:ab/pw@s3": "postgres://app@srv:[redacted]@db, https://AKIA:[redacted]@s3",
 		`password = pw {Password:pw} \"password\":\"pw\"`: `password = [redacted] {Password:[redacted]} \"password\":[redacted]`,
 		"authorization: bearer eyJhbGci.OiJI":             "authorization: bearer [redacted]",
+		"PASSWD=pw":                                       "PASSWD=[redacted]",
+		"secret=pw":                                       "secret=[redacted]",
+		"\u017fecret=pw":                                  "\u017fecret=[redacted]",
+		"X-Amz-Signature=abc":                             "X-Amz-Signature=[redacted]",
+		"sent Bearer eyJhbGci.OiJI":                       "sent Bearer [redacted]",
+		"Authorization: Basic dXNlcjpwdw==":               "Authorization: Basic [redacted]",
 		"denied for known-secret":                         "denied for [redacted]",
 		"the test of http://h:80/a@b: bad token:":         "the test of http://h:80/a@b: bad token:",
 	} {

@@ -1,0 +1,57 @@
+package consumer_test
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry/adapters"
+)
+
+// inOneBatch publishes messages that fail just after a batch of copies has left.
+func inOneBatch(r *rig, ahead string, ids ...string) {
+	r.publish(ahead)
+	pass(time.Millisecond)
+	r.publish(ids...)
+}
+
+func TestCopiesThatShareABatchEachHaveTheirOwnOutcome(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Concurrency: 1, Retry: retries(2, time.Second)}, noStore: true}, func(r *rig) {
+		r.failSends(func(out *adapters.Outgoing) error {
+			return map[string]error{"refused": errDown, "large": adapters.ErrTooLarge}[out.Message.ID]
+		})
+		m := r.start(first(4, fail))
+		inOneBatch(r, "ahead", "refused", "fine", "large")
+		pass(2 * time.Second)
+		r.wantRuns("fine", "fine#1 fine#2")
+		r.wantRuns("large", "large#1 large#2")
+		r.wantRuns("refused", "refused#1")
+		r.wantError(m.Health(), "1 retries or dead letters cannot be stored")
+
+		r.failSends(func(*adapters.Outgoing) error { return nil })
+		pass(time.Minute)
+		r.wantRuns("refused", "refused#1 refused#2")
+	})
+}
+
+func TestCopyThatHasFailedHoldsUpNoOther(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Concurrency: 1, Retry: retries(2, time.Second)}, noStore: true}, func(r *rig) {
+		var tries atomic.Int64
+		r.start(first(3, fail)).link.sendErr = func(out *adapters.Outgoing) error {
+			if out.Message.ID != "bad" {
+				return nil
+			}
+			if tries.Add(1) == 1 {
+				return errDown
+			}
+			time.Sleep(20 * time.Second)
+			return nil
+		}
+		r.publish("bad")
+		pass(99500 * time.Microsecond) // so that bad is tried again between these two
+		inOneBatch(r, "ahead", "fine")
+		pass(time.Minute)
+		wantGaps(r, "fine", time.Second)
+		r.wantRuns("bad", "bad#1 bad#2")
+	})
+}
