@@ -1,6 +1,11 @@
 package main
 
-import "github.com/ferry/ferry/bench/internal/harness"
+import (
+	"context"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/bench/internal/harness"
+)
 
 // A tenth of a backlog must be more than a client reads ahead: see [harness.Meter].
 // At concurrency 1,000, Ferry holds up to twice 16,384 messages.
@@ -34,6 +39,7 @@ func emptyKafkaCase() harness.Case {
 		Name: "kafka-empty", Title: "Kafka, 6 partitions, empty handler", Setup: kafkaBacklog(6),
 		Contestants: []harness.Contestant{
 			{Name: "ferry", Settings: emptySettings, Messages: fastBacklog, Run: emptyWork(ferryConsumer(kafkaURL(), noStore, 0))},
+			{Name: "ferry-buffer", Settings: "not the defaults: buffer.messages 16,384", Messages: fastBacklog, Run: withLargeBuffer},
 			{
 				Name: "raw", Settings: "the consumer group loop, channels of 4,096, " + kafkaDurable,
 				Messages: fastBacklog, Run: emptyWork(tunedSaramaLoop(saramaBuffers(4096))),
@@ -52,6 +58,18 @@ func emptyKafkaCase() harness.Case {
 			harness.AtLeast("Ferry / Watermill", rate("ferry").Over(rate("watermill")), 4),
 		},
 	}
+}
+
+// withLargeBuffer shows what tuning gives. No target counts it.
+func withLargeBuffer(ctx context.Context, job *harness.Job, meter *harness.Meter) error {
+	cfg := ferryConfig(kafkaURL(), noStore, job, 0)
+	s := cfg.Subscriptions[subscription]
+	s.Buffer.Messages = 16384
+	cfg.Subscriptions[subscription] = s
+	return consumeWithFerry(ctx, cfg, meter, func(_ context.Context, m *ferry.Message) error {
+		meter.Handled(harness.Seq(m.Body))
+		return nil
+	})
 }
 
 func slowKafkaCase(name, title string, partitions int) harness.Case {
