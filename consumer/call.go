@@ -33,6 +33,9 @@ func (s *subscription) newCall() *call {
 	return &call{parent: s.settling, deadline: time.Now().Add(s.cfg.Timeout)}
 }
 
+// String keeps the message out of whatever prints a context.
+func (c *call) String() string { return "ferry.call" }
+
 func (c *call) Deadline() (time.Time, bool) { return c.deadline, true }
 
 func (c *call) Done() <-chan struct{} { return c.realize().Done() }

@@ -3,7 +3,9 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -55,6 +57,9 @@ func TestWhatAHandlerKeepsIsCancelledButStaysItsOwn(t *testing.T) {
 		}
 		ids := map[string]bool{}
 		for m, ctx := range kept {
+			if text := fmt.Sprintf("%+v", ctx); strings.Contains(text, m.ID) {
+				r.Errorf("the context prints as %s", text)
+			}
 			if ids[m.ID] = true; idempotency.Key(ctx) != m.ID || !errors.Is(ctx.Err(), context.Canceled) {
 				r.Errorf("%s has the key %s and the error %v", m.ID, idempotency.Key(ctx), ctx.Err())
 			}

@@ -10,25 +10,10 @@ import (
 	"github.com/ferry/ferry/internal/wire"
 )
 
-const (
-	sendTimeout = 30 * time.Second
-
-	// convoyInterval is the usual time between two batches of retry copies. A request
-	// costs both ends far more than a copy in it does.
-	convoyInterval = 10 * time.Millisecond
-)
+const sendTimeout = 30 * time.Second
 
 // stateLimits are the sizes to try for a copy's state, until the broker has room.
 var stateLimits = []int{wire.MaxState, 2048, 0}
-
-// A convoy is the retry copies that gather for the next batch. A lone copy does not
-// wait, and no batch waits for the outcome of another.
-type convoy struct {
-	jobs  []*job
-	load  load
-	hurry signal    // raised at a quarter of the buffer, so that waiting cannot starve intake
-	left  time.Time // when the last batch did
-}
 
 // startForward has j's copy sent. s.mu is held.
 //
@@ -36,31 +21,9 @@ type convoy struct {
 // does a dead letter, which may be holding its key.
 func (s *subscription) startForward(j *job) {
 	j.active = true
-	if j.copyErr != nil || j.state.Reason != "" {
+	if j.copyErr != nil || j.state.Reason != "" || !s.joinConvoy(j) {
 		s.tasks.Go(func() { s.forward(j, 0) })
-		return
 	}
-	c := &s.convoy
-	if len(c.jobs) == 0 {
-		hurry, wait := make(signal, 1), time.Until(c.left.Add(convoyInterval))
-		c.hurry = hurry
-		s.tasks.Go(func() {
-			closedWithin(hurry, wait)
-			s.forwardAll(s.takeConvoy(), 0)
-		})
-	}
-	c.jobs = append(c.jobs, j)
-	if c.load.add(j); 4*c.load.messages >= s.due.limit.messages || 4*c.load.bytes >= s.due.limit.bytes {
-		c.hurry.raise()
-	}
-}
-
-func (s *subscription) takeConvoy() []*job {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	jobs := s.convoy.jobs
-	s.convoy = convoy{left: time.Now()}
-	return jobs
 }
 
 // forward writes j's dead letter, or a retry copy that stays away for at least

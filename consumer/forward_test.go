@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/adapters"
+	"github.com/ferry/ferry/config"
 )
 
 // inOneBatch publishes messages that fail just after a batch of copies has left.
@@ -53,5 +54,23 @@ func TestCopyThatHasFailedHoldsUpNoOther(t *testing.T) {
 		pass(time.Minute)
 		wantGaps(r, "fine", time.Second)
 		r.wantRuns("bad", "bad#1 bad#2")
+	})
+}
+
+func TestCopiesThatHangCannotFillTheBufferWithThoseThatDoNot(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Concurrency: 1, Buffer: config.Buffer{Messages: 100}, Retry: retries(2, time.Hour)}, noStore: true}, func(r *rig) {
+		r.start(only("fails", fail)).link.sendErr = func(out *adapters.Outgoing) error {
+			if out.Message.ID == "fails and hangs" {
+				time.Sleep(20 * time.Second)
+			}
+			return nil
+		}
+		for range 10 {
+			r.publish(append([]string{"fails and hangs"}, series("fails%d", 19)...)...)
+			pass(50 * time.Millisecond)
+		}
+		r.publish("healthy")
+		pass(time.Second)
+		r.wantRuns("healthy", "healthy#1")
 	})
 }

@@ -186,6 +186,11 @@ func (s *subscription) drain(stopSettling context.CancelFunc) error {
 
 func closedWithin(c <-chan struct{}, d time.Duration) bool {
 	select {
+	case <-c: // first, as d may be over already
+		return true
+	default:
+	}
+	select {
 	case <-c:
 		return true
 	case <-time.After(d):

@@ -140,7 +140,9 @@ func (f *fetcher) fetch(readers []reader, wait time.Duration) {
 			more = more || r.resume.IsZero() && r.next < block.LastStableOffset
 		}
 	}
-	f.light = !overflowed && taken.messages > 0 && 16*taken.bytes < limit.bytes
+	if f.light = !overflowed && taken.messages > 0 && 16*taken.bytes < limit.bytes; !f.light {
+		f.ahead = nil // it may be as heavy, and no bound counts it
+	}
 	if overflowed {
 		f.size = max(f.size/2, minFetch)
 	} else if more && (load{3 * taken.messages, 3 * taken.bytes}).below(limit) {
