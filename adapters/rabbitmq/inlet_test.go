@@ -32,7 +32,11 @@ const tapped = consumerTag + "-1"
 // tapOn plays frames to a socket, a byte at a time. It returns what the library
 // would read, and the deliveries that the tap was woken for.
 func tapOn(frames ...[]byte) (passed []byte, woken []string, err error) {
-	c := playback{Reader: iotest.OneByteReader(bytes.NewReader(slices.Concat(frames...)))}
+	return tapFrom(iotest.OneByteReader(bytes.NewReader(slices.Concat(frames...))))
+}
+
+func tapFrom(stream io.Reader) (passed []byte, woken []string, err error) {
+	c := playback{Reader: stream}
 	s := newSocket(c, c, nil)
 	defer s.Close()
 	var got []string

@@ -19,7 +19,8 @@ var errCancelled = errors.New("the server cancelled the consumer: the queue was 
 // A session is one channel on one queue, and so one lease. Its goroutine alone
 // writes to the channel, so a tag can never go out on another.
 type session struct {
-	intake // guarded by the source's mutex
+	intake         // guarded by the source's mutex
+	lastTag uint64 // of its deliveries, kept or shed; the connection's reader owns it
 
 	feed    *feed
 	conn    *conn
@@ -90,7 +91,7 @@ func (s *session) serve() error {
 		case <-s.wake:
 		case <-timer.C:
 		case <-s.consumer:
-			return s.cause(errCancelled)
+			return s.cancelled()
 		case e := <-s.closes:
 			if e == nil {
 				return amqp.ErrClosed
@@ -98,6 +99,23 @@ func (s *session) serve() error {
 			return e
 		}
 	}
+}
+
+// cancelled sends the acks that have gathered, if the consumer ended and the
+// channel did not. It returns why the session is over.
+func (s *session) cancelled() error {
+	if err := s.cause(nil); err != nil {
+		return err
+	}
+	src := s.feed.source
+	src.mu.Lock()
+	last := s.next(time.Now(), src.paused, true)
+	src.mu.Unlock()
+	if err := s.settle(last); err != nil {
+		return s.cause(err)
+	}
+	s.linger(src.link.life)
+	return errCancelled
 }
 
 // cause returns why the channel closed, or fallback if it is open.
@@ -187,6 +205,14 @@ func (s *session) consume(ctx context.Context) error {
 
 // deliver never waits for room, since the connection's reader calls it.
 func (s *session) deliver(raw *arrival) {
+	if raw.tag != s.lastTag+1 {
+		// An ack of a run would cover the delivery that never came whole.
+		s.feed.source.log.Warn("dropping the connection, since a delivery is missing or out of turn",
+			"queue", s.feed.queue, "tag", raw.tag, "expected", s.lastTag+1)
+		s.conn.abort()
+		return
+	}
+	s.lastTag = raw.tag
 	d := s.feed.decode(raw)
 	d.Receipt = adapters.Receipt{Lease: &s.lease, Tag: raw.tag}
 	size, now := max(len(raw.folded), d.Size()), time.Now()

@@ -161,9 +161,9 @@ func (src *source) Release(_ context.Context, receipts []adapters.Receipt) error
 }
 
 func (src *source) settle(receipts []adapters.Receipt, state entryState) {
-	now := time.Now()
 	src.mu.Lock()
 	defer src.mu.Unlock()
+	now := time.Now() // under the lock, or a session could pass its ackAt unseen
 	for _, r := range receipts {
 		i := slices.IndexFunc(src.sessions, func(s *session) bool { return &s.lease == r.Lease })
 		if i < 0 || r.Lease.Lost() {
@@ -179,7 +179,7 @@ func (src *source) settle(receipts []adapters.Receipt, state entryState) {
 		}
 	}
 	for _, s := range src.sessions {
-		if s.hurried() || s.ledger.acked > 0 && !now.Before(s.ackAt) {
+		if s.hurried() || s.ledger.acked > 0 && (src.paused || !now.Before(s.ackAt)) {
 			s.poke()
 		}
 	}
