@@ -3,7 +3,7 @@
 // Ferry's users never inherit the peers.
 //
 //	make bench
-//	make bench BENCH='-run kafka-empty -only ferry -rounds 1 -cpuprofile /tmp/prof'
+//	make bench BENCH='-run kafka-empty -only ferry -rounds 1 -cpuprofile profiles'
 //
 // Each run of a contestant is a child process, so its CPU, allocations and peak
 // memory are its own. A run fails unless every message was handled or, for a
