@@ -53,11 +53,8 @@ func (c *Client) Admin() *Admin {
 
 // DeadLetters returns a subscription's dead letters, to list, replay or discard.
 func (a *Admin) DeadLetters(subscription string) (*deadletter.Queue, error) {
-	q, err := deadletter.NewQueue(a.cfg, a.broker, subscription)
-	if err != nil {
-		return nil, err
-	}
-	return q.WithProviders(a.options.tracers, a.options.meters), nil
+	opts := deadletter.QueueOptions{TracerProvider: a.options.tracers, MeterProvider: a.options.meters}
+	return deadletter.NewQueue(a.cfg, a.broker, subscription, opts)
 }
 
 // Close ends the connections of an admin from [NewAdmin].

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/open"
 	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // clockMargin is how far a record's timestamp may be ahead of the store's clock.
@@ -103,7 +104,7 @@ func (a *Admin) rewind(ctx context.Context, subscription string, opts RewindOpti
 
 // refuseUnread catches a topic that an operator mistyped. One in a service's config may just be new.
 func (a *Admin) refuseUnread(subscription string, moves []adapters.Move) error {
-	if !a.cfg.IsForGroup() {
+	if !ruling.Of(a.cfg).ForGroup() {
 		return nil
 	}
 	var unread []error

@@ -9,6 +9,7 @@ import (
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/open"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // Topology lists what the config needs of its broker, and the least permissions
@@ -85,9 +86,9 @@ func (a *Admin) ApplyTopology(ctx context.Context) ([]AppliedResource, error) {
 
 func (a *Admin) refuseToApply() error {
 	var refusals []error
-	for _, v := range a.cfg.TopologyViolations() {
-		if !v.Limit.Warn {
-			refusals = append(refusals, v)
+	for _, v := range ruling.Of(a.cfg).TopologyBreaches() {
+		if !v.Warn {
+			refusals = append(refusals, v.Err)
 		}
 	}
 	for _, s := range a.cfg.Subscriptions {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 const needsConfig = "that takes the service's config"
@@ -19,7 +20,7 @@ type restraint struct {
 }
 
 func restraintFor(cfg config.Config, plan []adapters.Resource) (r restraint) {
-	if !cfg.IsForGroup() {
+	if !ruling.Of(cfg).ForGroup() {
 		return r
 	}
 	var exists, routes bool

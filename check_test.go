@@ -99,7 +99,7 @@ func TestComposingByHandDoesNotEscapeThePolicy(t *testing.T) {
 		noError(t, err)
 		_, err = consumer.New(c.own, broker, consumer.Options{})
 		errorSays(t, err, want)
-		_, err = producer.New(c.own, broker)
+		_, err = producer.New(c.own, broker, producer.Options{})
 		errorSays(t, err, want)
 	}
 }
@@ -274,7 +274,7 @@ subscriptions:
 func TestAdapterHandsOutNothingOfItsConfig(t *testing.T) {
 	broker, err := memory.New(config.Config{Broker: "memory://", Kafka: config.Kafka{SASL: config.KafkaSASL{Password: "hunter2"}}}, memory.Options{})
 	noError(t, err)
-	if text := fmt.Sprintf("%#v", broker.Config()); strings.Contains(text, "hunter2") {
+	if text := fmt.Sprintf("%#v", broker.Sealed()); strings.Contains(text, "hunter2") {
 		t.Errorf("got %s", text)
 	}
 }

@@ -3,13 +3,11 @@ package ferry
 import (
 	"context"
 	"errors"
-	"iter"
 	"sync"
 	"time"
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/consumer"
-	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/open"
 	"github.com/ferry/ferry/internal/probes"
@@ -86,7 +84,7 @@ func (c *Client) connect(ctx context.Context, o options) (err error) {
 	if err := errors.Join(err, storeErr); err != nil {
 		return err
 	}
-	if c.producer, err = producer.NewWith(c.cfg, c.broker, producer.Options{Logger: o.Logger, TracerProvider: o.tracers, MeterProvider: o.meters}); err != nil {
+	if c.producer, err = producer.New(c.cfg, c.broker, producer.Options{Logger: o.Logger, TracerProvider: o.tracers, MeterProvider: o.meters}); err != nil {
 		return err
 	}
 	c.consumer, err = consumer.New(c.cfg, c.broker, consumer.Options{
@@ -118,11 +116,6 @@ func (c *Client) Run(ctx context.Context) (err error) {
 // [*producer.Error]. It fills in empty IDs. See [producer.Producer.Publish].
 func (c *Client) Publish(ctx context.Context, msgs ...*Message) error {
 	return c.producer.Publish(ctx, msgs...)
-}
-
-// DeadLetters yields a subscription's dead letters, and consumes nothing.
-func (c *Client) DeadLetters(ctx context.Context, subscription string) iter.Seq2[deadletter.Letter, error] {
-	return deadletter.List(ctx, c.cfg, c.broker, subscription)
 }
 
 // Health is nil while [Client.Run] is running and nothing holds it up. See

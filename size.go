@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// A Load is what [Size] plans for. Rates are in messages a second.
-type Load struct {
+// A Workload is what [Size] plans for. Rates are in messages a second.
+type Workload struct {
 	// Rate is the peak to keep up with, retries included. It is required.
 	Rate float64
 
@@ -40,7 +40,7 @@ type Load struct {
 	PartitionRate float64
 }
 
-// A Sizing is what a [Load] needs, if its messages are spread evenly.
+// A Sizing is what a [Workload] needs, if its messages are spread evenly.
 type Sizing struct {
 	// Rate is the load's with its headroom. The rest is sized for this.
 	Rate float64
@@ -78,7 +78,7 @@ const (
 
 // Size works out the instances, concurrency and partitions for a load. It is
 // arithmetic, which docs/sizing.md explains, and measures nothing.
-func Size(l Load) (Sizing, error) {
+func Size(l Workload) (Sizing, error) {
 	if err := l.validate(); err != nil {
 		return Sizing{}, err
 	}
@@ -117,7 +117,7 @@ func Size(l Load) (Sizing, error) {
 }
 
 // validate's comparisons are written so that NaN fails them.
-func (l Load) validate() error {
+func (l Workload) validate() error {
 	var errs []error
 	require := func(ok bool, what, value, way string) {
 		if !ok {

@@ -62,7 +62,7 @@ func engineOnPartitions(partitions int) func(context.Context, *harness.Job, *har
 		if err := broker.Provision(ctx); err != nil {
 			return err
 		}
-		p, err := producer.New(cfg, broker)
+		p, err := producer.New(cfg, broker, producer.Options{})
 		if err != nil {
 			return err
 		}

@@ -18,15 +18,8 @@ func (c Config) ForGroup(group string, topics ...string) Config {
 	return c
 }
 
-// IsForGroup reports whether c is from [Config.ForGroup], so that its subscription's
-// settings are defaults and may not be the service's.
-func (c Config) IsForGroup() bool { return c.forGroup }
-
-// TopologyViolations returns the [Config.Violations] that count when c's topics
-// and queues are made. That is all of them, unless c is from [Config.ForGroup]:
-// then it is those of the settings that shape what is made.
-func (c Config) TopologyViolations() []*Violation {
-	return slices.DeleteFunc(c.Violations(), func(v *Violation) bool { return c.IsForGroup() && !c.shapesTopology(v.Key) })
+func (c Config) topologyViolations() []*Violation {
+	return slices.DeleteFunc(c.judged(), func(v *Violation) bool { return c.forGroup && !c.shapesTopology(v.Key) })
 }
 
 func (c Config) shapesTopology(key string) bool {

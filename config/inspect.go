@@ -97,7 +97,7 @@ func (in *inspection) config(root *node, env environment) {
 	}
 	invalid := in.failed()
 	if written.policy != nil {
-		in.Policy = written.PolicyFile()
+		in.Policy = written.policyFile()
 		in.add(SeverityError, written.policy.notices...)
 	}
 	if invalid {
@@ -172,12 +172,12 @@ func (in *inspection) limits(c Config) {
 		in.Findings[len(in.Findings)-1].Limit = &v.Limit
 	}
 
-	var all []Floor
+	var all []floor
 	for _, name := range inFileOrder(c, "topics", c.Topics) {
-		all = append(all, c.TopicFloors(name)...)
+		all = append(all, c.topicFloors(name)...)
 	}
 	for _, name := range inFileOrder(c, "subscriptions", c.Subscriptions) {
-		all = append(all, c.GroupFloors(name)...)
+		all = append(all, c.groupFloors(name)...)
 	}
 	for i, f := range all {
 		if !slices.Contains(all[:i], f) {

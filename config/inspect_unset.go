@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // setAside reports whether p may come of an unset variable alone. If p is about
@@ -35,7 +37,7 @@ func isOwn(p *Problem, key string) bool {
 
 // follows reports whether p comes of holding another setting against the one at key.
 func follows(p *Problem, key string) bool {
-	const factor, insync = "kafka." + ReplicationFactor, "kafka." + MinInsyncReplicas
+	const factor, insync = "kafka." + ruling.ReplicationFactor, "kafka." + ruling.MinInsyncReplicas
 	says := func(part string) bool { return strings.Contains(p.Text, part) }
 	switch key {
 	case "broker":

@@ -286,9 +286,7 @@ func (s Subscription) Routes() Routes {
 	return r
 }
 
-// PolicyFile returns the path of the policy that a loaded or resolved config
-// follows, or "".
-func (c Config) PolicyFile() string {
+func (c Config) policyFile() string {
 	if c.policy == nil {
 		return ""
 	}

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // A Violation is a setting that is outside a limit of the policy.
@@ -22,11 +24,8 @@ type Violation struct {
 // Unwrap returns the [*Problem].
 func (v *Violation) Unwrap() error { return &v.Problem }
 
-// Violations returns what c sets outside its policy's limits, whether they warn or
-// refuse. It reads the policy and fills in the defaults first, as [Config.Resolve]
-// does. What only the live broker can tell is left out. A policy that cannot be
-// used gives its problems, each with a zero Limit.
-func (c Config) Violations() []*Violation {
+// judged is violations for a config that may lack its policy and its defaults.
+func (c Config) judged() []*Violation {
 	c, problems := c.withPolicy()
 	if len(problems) == 0 {
 		return c.withDefaults().violations()
@@ -55,13 +54,13 @@ func (c Config) violations() []*Violation {
 		for _, topic := range s.Topics {
 			read[topic] = true
 		}
-		j.replication(c.GroupFloors(name))
+		j.replication(c.groupFloors(name))
 	}
 	for _, name := range inFileOrder(c, "topics", c.Topics) {
 		if j.stack = c.topicStack(name); !read[name] {
 			j.service()
 		}
-		j.replication(c.TopicFloors(name))
+		j.replication(c.topicFloors(name))
 	}
 	if len(c.Subscriptions)+len(c.Topics) == 0 {
 		j.stack = c.policy.stack(c.brokerKind(), nil, nil)
@@ -72,10 +71,10 @@ func (c Config) violations() []*Violation {
 	return j.found
 }
 
-// Enforce returns the [Config.Violations] that refuse, joined with [errors.Join].
-// It logs those that warn, and the keys of the policy that this Ferry does not
-// know, once for c and all its copies. A nil log is the one given before, or else
-// slog.Default().
+// Enforce holds c to its policy, and returns each [*Violation] that refuses, joined
+// with [errors.Join]. It logs those that warn, and the keys of the policy that this
+// Ferry does not know, once for c and all its copies. A nil log is the one given
+// before, or else slog.Default().
 func (c Config) Enforce(log *slog.Logger) error {
 	c, problems := c.withPolicy()
 	if len(problems) > 0 || c.policy == nil {
@@ -144,9 +143,9 @@ func (c Config) defaults() map[string]string {
 		}
 	}
 	note("topology", string(bare.Topology))
-	note("kafka."+ReplicationFactor, show(bare.Kafka.replicas()[ReplicationFactor]))
+	note("kafka."+ruling.ReplicationFactor, show(bare.Kafka.replicas()[ruling.ReplicationFactor]))
 	bare.Kafka.ReplicationFactor = c.Kafka.ReplicationFactor
-	note("kafka."+MinInsyncReplicas, show(bare.Kafka.replicas()[MinInsyncReplicas]))
+	note("kafka."+ruling.MinInsyncReplicas, show(bare.Kafka.replicas()[ruling.MinInsyncReplicas]))
 	for name, s := range bare.Subscriptions {
 		leaves("subscriptions."+name, reflect.ValueOf(s), note)
 	}
@@ -257,11 +256,11 @@ func (k Kafka) replicas() map[string]int {
 	if factor >= 3 {
 		insync = 2
 	}
-	return map[string]int{ReplicationFactor: factor, MinInsyncReplicas: cmp.Or(k.MinInsyncReplicas, insync)}
+	return map[string]int{ruling.ReplicationFactor: factor, ruling.MinInsyncReplicas: cmp.Or(k.MinInsyncReplicas, insync)}
 }
 
 // replication judges what Ferry would give the Kafka topics that it creates.
-func (j *judge) replication(floors []Floor) {
+func (j *judge) replication(floors []floor) {
 	if j.cfg.brokerKind() != "kafka" || j.cfg.Topology != TopologyCreate {
 		return
 	}

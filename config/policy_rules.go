@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/ferry/ferry/internal/endpoint"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // A Limit is the place in a policy that sets one bound.
@@ -198,43 +199,32 @@ func (c Config) stacks(subscription string) []stack {
 	return stacks
 }
 
-// The settings that a [Floor] can bound.
-const (
-	ReplicationFactor = "replication_factor"
-	MinInsyncReplicas = "min_insync_replicas"
-)
-
-// A Floor is a least value that the policy sets for a live topic or queue.
-type Floor struct {
-	Setting string // ReplicationFactor or MinInsyncReplicas
+// A floor is a [ruling.Floor] whose limit can still be reported as data.
+type floor struct {
+	Setting string
 	Least   int
 	Limit   Limit
 }
 
-// TopicFloors returns the floors of a resolved config's topic, listed or not,
-// by its logical name. Rules that name a group have no say in them. A setting may
-// have two, of which the higher only warns.
-func (c Config) TopicFloors(topic string) []Floor {
+func (c Config) topicFloors(topic string) []floor {
 	return floors(c.topicStack(topic))
 }
 
-// GroupFloors returns the floors of a subscription's private topics or queues:
-// those of each topic that it reads, so a setting may have several. All must hold.
-func (c Config) GroupFloors(subscription string) []Floor { return floors(c.stacks(subscription)...) }
+func (c Config) groupFloors(subscription string) []floor { return floors(c.stacks(subscription)...) }
 
-func floors(stacks ...stack) []Floor {
-	var all []Floor
+func floors(stacks ...stack) []floor {
+	var all []floor
 	for _, s := range stacks {
 		add := func(setting string, of func(limits) *int) {
 			found := mins(s, setting, of)
 			for i, b := range found {
-				if f := (Floor{setting, b.value, b.at}); (i == 0 || b.value > found[0].value) && !slices.Contains(all, f) {
+				if f := (floor{setting, b.value, b.at}); (i == 0 || b.value > found[0].value) && !slices.Contains(all, f) {
 					all = append(all, f)
 				}
 			}
 		}
-		add(ReplicationFactor, func(l limits) *int { return l.ReplicationFactor.Min })
-		add(MinInsyncReplicas, func(l limits) *int { return l.MinInsyncReplicas.Min })
+		add(ruling.ReplicationFactor, func(l limits) *int { return l.ReplicationFactor.Min })
+		add(ruling.MinInsyncReplicas, func(l limits) *int { return l.MinInsyncReplicas.Min })
 	}
 	return all
 }

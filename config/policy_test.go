@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 const v1 = "version: 1\n"
@@ -155,11 +157,11 @@ rules:
   - {topic: "pay.*", enforce: warn, limits: {replication_factor: {min: 3}}}
   - {group: s, limits: {min_insync_replicas: {min: 2}}}
 `, onKafka+"subscriptions: {s: {topics: [t, pay.a]}}")
-	all := Floor{ReplicationFactor, 2, Limit{File: "policy.yaml", Line: 2, Key: "limits.replication_factor.min"}}
-	pay := Floor{ReplicationFactor, 3, Limit{File: "policy.yaml", Line: 4, Key: "rules[0].limits.replication_factor.min", Topic: "pay.*", Warn: true}}
-	group := Floor{MinInsyncReplicas, 2, Limit{File: "policy.yaml", Line: 5, Key: "rules[1].limits.min_insync_replicas.min", Group: "s"}}
-	got := [][]Floor{c.TopicFloors("t"), c.TopicFloors("pay.unlisted"), c.GroupFloors("s"), mustResolve(t, c.ForGroup("s")).GroupFloors("s")}
-	if want := [][]Floor{{all}, {all, pay}, {all, group, pay}, {all, group}}; !reflect.DeepEqual(got, want) {
+	all := floor{ruling.ReplicationFactor, 2, Limit{File: "policy.yaml", Line: 2, Key: "limits.replication_factor.min"}}
+	pay := floor{ruling.ReplicationFactor, 3, Limit{File: "policy.yaml", Line: 4, Key: "rules[0].limits.replication_factor.min", Topic: "pay.*", Warn: true}}
+	group := floor{ruling.MinInsyncReplicas, 2, Limit{File: "policy.yaml", Line: 5, Key: "rules[1].limits.min_insync_replicas.min", Group: "s"}}
+	got := [][]floor{c.topicFloors("t"), c.topicFloors("pay.unlisted"), c.groupFloors("s"), mustResolve(t, c.ForGroup("s")).groupFloors("s")}
+	if want := [][]floor{{all}, {all, pay}, {all, group, pay}, {all, group}}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }
@@ -222,11 +224,11 @@ func TestPolicyIsBesideTheConfigAndTheVariableWins(t *testing.T) {
 	beside := writeFile(t, filepath.Join("svc", "p.yaml"), v1)
 	path := writeFile(t, "svc/ferry.yaml", head+"policy: p.yaml")
 	c, err := Load(path)
-	if err != nil || c.PolicyFile() != beside {
-		t.Fatalf("got %q, %v", c.PolicyFile(), err)
+	if err != nil || c.policyFile() != beside {
+		t.Fatalf("got %q, %v", c.policyFile(), err)
 	}
 	t.Setenv("FERRY_POLICY", writeFile(t, "platform.yaml", v1))
-	if got := mustResolve(t, c).PolicyFile(); got != "platform.yaml" {
+	if got := mustResolve(t, c).policyFile(); got != "platform.yaml" {
 		t.Errorf("got %q", got)
 	}
 	t.Setenv("FERRY_POLICY", "missing.yaml")
@@ -300,7 +302,7 @@ func TestNoAskedDelaysEscapeTheLimits(t *testing.T) {
 		if p == nil || r.window() != planned {
 			t.Fatalf("%v; a window of %s, want %s", problems, r.window(), planned)
 		}
-		limit := Config{policy: p, Subscriptions: map[string]Subscription{"s": {Retry: r}}}.DelayLimiter("s")
+		limit := Config{policy: p, Subscriptions: map[string]Subscription{"s": {Retry: r}}}.delayLimiter("s")
 		for attempt := 1; attempt < r.Attempts; attempt++ {
 			least, own := limit(attempt, 0), r.wait(attempt)
 			if spent += least; least < time.Second || limit(attempt, day) != time.Hour || limit(attempt, own) != own {
@@ -327,12 +329,12 @@ func FuzzPolicy(f *testing.F) {
 		if err != nil {
 			t.Fatalf("a valid policy gives an invalid config: %v", err)
 		}
-		for _, v := range c.Violations() {
+		for _, v := range c.judged() {
 			if v.Limit.Line == 0 || strings.ContainsAny(v.Error(), "\n\x1b") {
 				t.Fatalf("got %q", v)
 			}
 		}
-		if got := c.DelayLimiter("analytics")(1, 0); got < 0 || got > maxDelay {
+		if got := c.delayLimiter("analytics")(1, 0); got < 0 || got > maxDelay {
 			t.Fatalf("a delay of %s", got)
 		}
 	})

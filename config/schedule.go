@@ -32,11 +32,7 @@ func (r Retry) window() time.Duration {
 	return sum
 }
 
-// DelayLimiter returns a function that brings a wait, asked for after the given
-// attempt, within the limits that the policy refuses to have broken. Under a
-// least retry window, no wait is shorter than the schedule's scaled down to that
-// window. The config must be resolved.
-func (c Config) DelayLimiter(subscription string) func(attempt int, asked time.Duration) time.Duration {
+func (c Config) delayLimiter(subscription string) func(attempt int, asked time.Duration) time.Duration {
 	var shortest, window, planned time.Duration
 	longest := maxDelay
 	for _, s := range c.stacks(subscription) {

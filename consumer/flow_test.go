@@ -142,7 +142,7 @@ func TestStaleMessagesAreShedUnrunAndAReplayOfThemRuns(t *testing.T) {
 				r.Errorf("got %+v", l)
 			}
 		}
-		queue, err := deadletter.NewQueue(r.cfg, r.broker, "billing")
+		queue, err := deadletter.NewQueue(r.cfg, r.broker, "billing", deadletter.QueueOptions{})
 		r.must(err)
 		r.publish("slower")
 		pass(0)

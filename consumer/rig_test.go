@@ -149,7 +149,9 @@ func series(format string, n int) []string {
 }
 
 func (r *rig) letters() (letters []deadletter.Letter) {
-	for l, err := range deadletter.List(r.Context(), r.cfg, r.broker, "billing") {
+	q, err := deadletter.NewQueue(r.cfg, r.broker, "billing", deadletter.QueueOptions{})
+	r.must(err)
+	for l, err := range q.List(r.Context(), deadletter.Filter{}) {
 		r.must(err)
 		letters = append(letters, l)
 	}

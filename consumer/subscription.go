@@ -14,6 +14,7 @@ import (
 	"github.com/ferry/ferry/internal/lanes"
 	"github.com/ferry/ferry/internal/quiet"
 	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/ruling"
 	"github.com/ferry/ferry/internal/telemetry"
 )
 
@@ -84,7 +85,7 @@ func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
 	return &subscription{
 		consumer: c, name: name, cfg: cfg, handler: h, telemetry: c.telemetry.Subscription(name),
-		limitDelay: c.cfg.DelayLimiter(name), firstStep: route.Steps(cfg)[0],
+		limitDelay: ruling.Of(c.cfg).DelayLimiter(name), firstStep: route.Steps(cfg)[0],
 		log:     quiet.Logger(c.opts.Logger).With("subscription", name),
 		flow:    newFlow(cfg),
 		hasRoom: make(signal, 1), hasSlot: make(signal, 1), hasSettled: make(signal, 1), needsSweep: make(signal, 1),

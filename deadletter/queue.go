@@ -33,8 +33,17 @@ type Queue struct {
 	meters  metric.MeterProvider
 }
 
-// NewQueue returns a subscription's dead letters. It does no I/O.
-func NewQueue(cfg config.Config, broker adapters.Broker, subscription string) (*Queue, error) {
+// QueueOptions are what a config cannot say.
+type QueueOptions struct {
+	// TracerProvider and MeterProvider hear of replays. They default to OpenTelemetry's
+	// global ones.
+	TracerProvider trace.TracerProvider
+	MeterProvider  metric.MeterProvider
+}
+
+// NewQueue returns a subscription's dead letters. It does no I/O. Most programs
+// get theirs from ferry.Admin.
+func NewQueue(cfg config.Config, broker adapters.Broker, subscription string, opts QueueOptions) (*Queue, error) {
 	cfg, err := cfg.Resolve()
 	if err != nil {
 		return nil, err
@@ -43,7 +52,7 @@ func NewQueue(cfg config.Config, broker adapters.Broker, subscription string) (*
 	if err != nil {
 		return nil, err
 	}
-	return &Queue{cfg: cfg, name: subscription, sub: sub, broker: broker}, nil
+	return &Queue{cfg: cfg, name: subscription, sub: sub, broker: broker, tracers: opts.TracerProvider, meters: opts.MeterProvider}, nil
 }
 
 // From returns the letters in a topic or queue that something other than Ferry
@@ -54,23 +63,6 @@ func (q *Queue) From(name string) *Queue {
 		other.from = ""
 	}
 	return &other
-}
-
-// WithProviders returns the same letters, with replays that report to these
-// providers. Nil stands for OpenTelemetry's global one, which is the default.
-func (q *Queue) WithProviders(tracers trace.TracerProvider, meters metric.MeterProvider) *Queue {
-	other := *q
-	other.tracers, other.meters = tracers, meters
-	return &other
-}
-
-// List is [Queue.List] for all of a subscription's letters.
-func List(ctx context.Context, cfg config.Config, broker adapters.Broker, subscription string) iter.Seq2[Letter, error] {
-	q, err := NewQueue(cfg, broker, subscription)
-	if err != nil {
-		return func(yield func(Letter, error) bool) { yield(Letter{}, err) }
-	}
-	return q.List(ctx, Filter{})
 }
 
 var errStopped = errors.New("the caller stopped")

@@ -95,7 +95,7 @@ func withDesk(t *testing.T, test func(desk)) {
 		d.link.Broker, err = memory.New(cfg, memory.Options{})
 		d.must(err)
 		d.must(d.link.Provision(t.Context()))
-		d.Queue, err = NewQueue(cfg, d.link, "billing")
+		d.Queue, err = NewQueue(cfg, d.link, "billing", QueueOptions{})
 		d.must(err)
 		test(d)
 	})

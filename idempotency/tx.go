@@ -52,8 +52,8 @@ func BatchInTx(db *sql.DB, handle func(context.Context, *sql.Tx, []*message.Mess
 // A TxOption changes how a transaction begins.
 type TxOption func(*sql.TxOptions)
 
-// Isolation replaces the database's default level.
-func Isolation(level sql.IsolationLevel) TxOption {
+// WithIsolation replaces the database's default level.
+func WithIsolation(level sql.IsolationLevel) TxOption {
 	return func(o *sql.TxOptions) { o.Isolation = level }
 }
 

@@ -126,7 +126,7 @@ func TestABoundNeedsABrokerThatCanMeasure(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, err = New(cfg, struct{ adapters.Broker }{broker})
+	_, err = New(cfg, struct{ adapters.Broker }{broker}, Options{})
 	if problem, ok := errors.AsType[*config.Problem](err); !ok || problem.Key != "topics.orders.max_backlog" {
 		t.Errorf("got %v", err)
 	}

@@ -52,15 +52,10 @@ type Producer struct {
 	end  context.CancelFunc
 }
 
-// New is [NewWith] with no options.
-func New(cfg config.Config, broker adapters.Broker) (*Producer, error) {
-	return NewWith(cfg, broker, Options{})
-}
-
-// NewWith returns a producer, or every reason why the policy or the broker cannot
+// New returns a producer, or every reason why the policy or the broker cannot
 // give what cfg asks for. It does no I/O but to read the policy: the caller
 // provisions the broker, and closes it.
-func NewWith(cfg config.Config, broker adapters.Broker, opts Options) (*Producer, error) {
+func New(cfg config.Config, broker adapters.Broker, opts Options) (*Producer, error) {
 	cfg, err := cfg.Resolve()
 	if err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func (b *broker) Send(ctx context.Context, batch []adapters.Outgoing) {
 
 func newProducer(t *testing.T) (*producer.Producer, *broker) {
 	b := new(broker)
-	p, err := producer.New(config.Config{Broker: "memory://"}, b)
+	p, err := producer.New(config.Config{Broker: "memory://"}, b, producer.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -59,7 +59,7 @@ func inBubble(t *testing.T, limits config.Producer, bound *config.MaxBacklog, te
 		r.memory, err = memory.New(cfg, memory.Options{})
 		r.must(err)
 		r.must(r.memory.Provision(t.Context()))
-		r.Producer, err = NewWith(cfg, faulty{r.memory, r}, Options{Logger: slog.New(slog.NewTextHandler(&r.logged, nil))})
+		r.Producer, err = New(cfg, faulty{r.memory, r}, Options{Logger: slog.New(slog.NewTextHandler(&r.logged, nil))})
 		r.must(err)
 		test(r)
 	})

@@ -2,6 +2,6 @@ package kafka
 
 import "github.com/ferry/ferry/internal/enforce"
 
-// Config lets a consumer or a producer hold the config that b was made from to the
-// policy, along with its own. Only Ferry can read the result.
-func (b *Broker) Config() enforce.Sealed { return enforce.Seal(b.cfg) }
+// Sealed is for Ferry's own packages, which hold the config that b was made from
+// to the policy. No other can read the result.
+func (b *Broker) Sealed() enforce.Sealed { return enforce.Seal(b.cfg) }

@@ -17,6 +17,7 @@ import (
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/grant"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 var (
@@ -157,7 +158,7 @@ func (g *gauge) topicBacklog(ctx context.Context, topic, group string) (int64, e
 func (g *gauge) retries(ctx context.Context, subscription string) (*int64, error) {
 	w := &watch{
 		gauge: g, group: &coordinator{cluster: g.cluster, group: retryGroup(g.cfg.Subscriptions[subscription])},
-		topics: names(retryTopics(g.cfg, subscription)), guessed: g.cfg.IsForGroup(),
+		topics: names(retryTopics(g.cfg, subscription)), guessed: ruling.Of(g.cfg).ForGroup(),
 	}
 	if w.guessed { // the service's policy may have other steps and names
 		if err := w.addTopicsRead(ctx); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 const (
@@ -167,7 +168,9 @@ func isUnknown(err error) bool {
 
 func (count counter) group(cfg config.Config, s config.Subscription) (adapters.Backlog, error) {
 	// Given only a group, the names of its other queues are a guess.
-	unknown := func(err error) bool { return isUnknown(err) || cfg.IsForGroup() && replyCode(err) == amqp.NotFound }
+	unknown := func(err error) bool {
+		return isUnknown(err) || ruling.Of(cfg).ForGroup() && replyCode(err) == amqp.NotFound
+	}
 
 	var found adapters.Backlog
 	main, err := count(mainQueue(cfg, s).name)
@@ -195,7 +198,7 @@ func (count counter) group(cfg config.Config, s config.Subscription) (adapters.B
 		members, served := max(main.Consumers, replay.Consumers), main.Consumers
 		if s.Ordering == config.OrderingStrict || s.RabbitMQ.SingleActiveConsumer {
 			served = min(members, 1)
-		} else if !cfg.IsForGroup() {
+		} else if !ruling.Of(cfg).ForGroup() {
 			served = members
 		}
 		found.Members, found.Idle = &members, new(members-served)

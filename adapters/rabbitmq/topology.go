@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/internal/route"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // The arguments below are stored with each queue, and the server refuses to
@@ -41,7 +42,7 @@ type exchange struct {
 type queue struct {
 	name     string
 	purpose  string
-	floors   []config.Floor
+	floors   []ruling.Floor
 	existing bool
 	args     amqp.Table
 	bindings []binding
@@ -151,7 +152,7 @@ func wholeTopology(cfg config.Config) topology {
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Subscriptions)) {
 		for _, q := range groupTopology(cfg, cfg.Subscriptions[name]).queues {
-			q.floors = cfg.GroupFloors(name)
+			q.floors = ruling.Of(cfg).GroupFloors(name)
 			all.queues = append(all.queues, q)
 		}
 	}

@@ -60,7 +60,7 @@ func (a *app) outboxRelayCommand() *cobra.Command {
 					return cfg.Problem("broker", "memory:// would lose every message, since no other process can read it: "+
 						"use local:// or a server, or set outbox.relay to service")
 				}
-				p, err := producer.New(cfg, broker)
+				p, err := producer.New(cfg, broker, producer.Options{})
 				if err != nil {
 					return err
 				}

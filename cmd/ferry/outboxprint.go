@@ -21,11 +21,11 @@ type backlogJSON struct {
 
 func writeBacklog(w io.Writer, b outbox.Backlog, asJSON bool) error {
 	if asJSON {
-		return json.NewEncoder(w).Encode(backlogJSON{b.Waiting, b.Oldest.Seconds(), b.Failing, b.SetAside})
+		return json.NewEncoder(w).Encode(backlogJSON{b.Waiting, b.OldestAge.Seconds(), b.Failing, b.SetAside})
 	}
 	oldest := ""
 	if b.Waiting > 0 {
-		oldest = ", the oldest for " + b.Oldest.Round(time.Second).String()
+		oldest = ", the oldest for " + b.OldestAge.Round(time.Second).String()
 	}
 	_, err := fmt.Fprintf(w, "waiting    %d%s\nfailing    %d\nset aside  %d\n", b.Waiting, oldest, b.Failing, b.SetAside)
 	return err

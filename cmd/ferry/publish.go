@@ -47,7 +47,7 @@ func (a *app) publishCommand() *cobra.Command {
 				template.Headers = append(template.Headers, message.Header{Key: name, Value: []byte(value)})
 			}
 			return a.withBroker(func(cfg config.Config, broker open.FullBroker) error {
-				p, err := producer.New(cfg, broker)
+				p, err := producer.New(cfg, broker, producer.Options{})
 				if err != nil {
 					return err
 				}

@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/jsonl"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 type rewind struct {
@@ -164,7 +165,7 @@ func (r *rewind) ownGroup() bool {
 }
 
 func noteUnread(w io.Writer, cfg config.Config, subscription string, result ferry.RewindResult) {
-	if cfg.IsForGroup() { // the rewind has refused any
+	if ruling.Of(cfg).ForGroup() { // the rewind has refused any
 		return
 	}
 	for _, topic := range cfg.Subscriptions[subscription].Topics {

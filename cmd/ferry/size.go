@@ -13,7 +13,7 @@ import (
 )
 
 func sizeCommand() *cobra.Command {
-	load := ferry.Load{Headroom: 0.25}
+	load := ferry.Workload{Headroom: 0.25}
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "size --rate N --handler-time DURATION",

@@ -26,7 +26,7 @@ type sizeLine struct {
 	Buffer           *int    `json:"buffer_messages"`
 }
 
-func newSizeLine(l ferry.Load, s ferry.Sizing) sizeLine {
+func newSizeLine(l ferry.Workload, s ferry.Sizing) sizeLine {
 	line := sizeLine{
 		Rate: l.Rate, Headroom: l.Headroom, PlannedRate: s.Rate, TotalConcurrency: s.TotalConcurrency,
 		Instances: s.Instances, Concurrency: s.Concurrency, Partitions: s.Partitions, Keys: s.Keys, KeyRate: s.KeyRate,
@@ -40,7 +40,7 @@ func newSizeLine(l ferry.Load, s ferry.Sizing) sizeLine {
 	return line
 }
 
-func printSizing(w io.Writer, l ferry.Load, s ferry.Sizing) error {
+func printSizing(w io.Writer, l ferry.Workload, s ferry.Sizing) error {
 	var b bytes.Buffer
 	_ = printTable(&b, sizingRows(l, s)) // a buffer takes all
 	fmt.Fprintf(&b, `
@@ -66,7 +66,7 @@ subscriptions:
 }
 
 // sizingRows gives each figure with the arithmetic that leads to it.
-func sizingRows(l ferry.Load, s ferry.Sizing) [][]string {
+func sizingRows(l ferry.Workload, s ferry.Sizing) [][]string {
 	perSecond := func(r float64) string { return significant(r, 12) + "/s" }
 	rate := perSecond(s.Rate)
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 func (a *app) topologyCommand() *cobra.Command {
@@ -136,12 +137,12 @@ func (a *app) withTopology(cmd *cobra.Command, offline bool, f func(admin *ferry
 	}
 	defer admin.Close() // it sends no message
 	refusals := 0
-	for _, v := range cfg.TopologyViolations() {
-		if !v.Limit.Warn {
+	for _, v := range ruling.Of(cfg).TopologyBreaches() {
+		if !v.Warn {
 			refusals++
 		}
-		if v.Limit.Warn || cmd.Name() == "plan" { // apply fails with the others
-			fmt.Fprintln(cmd.ErrOrStderr(), "ferry: warning:", escape(v.Error(), ""))
+		if v.Warn || cmd.Name() == "plan" { // apply fails with the others
+			fmt.Fprintln(cmd.ErrOrStderr(), "ferry: warning:", escape(v.Err.Error(), ""))
 		}
 	}
 	return f(admin, refusals)

@@ -105,8 +105,12 @@ func stopWhenSettled(ctx context.Context, client *ferry.Client, b *billing, publ
 }
 
 func report(ctx context.Context, client *ferry.Client, b *billing, published int) error {
+	queue, err := client.Admin().DeadLetters("billing")
+	if err != nil {
+		return err
+	}
 	var dead []deadletter.Letter
-	for letter, err := range client.DeadLetters(ctx, "billing") {
+	for letter, err := range queue.List(ctx, deadletter.Filter{}) {
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/internal/chaos/check"
 )
 
@@ -55,10 +56,14 @@ func (scripted) collect(ctx context.Context, r *rig, db *pgx.Conn) ([]check.Even
 func (r *rig) letters(ctx context.Context, name func(*ferry.Message) check.Copy, subscriptions ...string) ([]check.Event, error) {
 	var events []check.Event
 	for _, subscription := range subscriptions {
+		queue, err := r.client.Admin().DeadLetters(subscription)
+		if err != nil {
+			return nil, err
+		}
 		// The publisher's connection may still be coming back from the last fault.
-		err := await(ctx, time.Minute, func() error {
+		err = await(ctx, time.Minute, func() error {
 			var letters []check.Event
-			for letter, err := range r.client.DeadLetters(ctx, subscription) {
+			for letter, err := range queue.List(ctx, deadletter.Filter{}) {
 				if err != nil {
 					return err
 				}

@@ -209,7 +209,9 @@ func (s *service) awaitLetters(client *ferry.Client, n int) []deadletter.Letter 
 
 func (s *service) letters(client *ferry.Client) (letters []deadletter.Letter) {
 	s.Helper()
-	for l, err := range client.DeadLetters(s.Context(), "billing") {
+	queue, err := client.Admin().DeadLetters("billing")
+	s.must(err)
+	for l, err := range queue.List(s.Context(), deadletter.Filter{}) {
 		s.must(err)
 		letters = append(letters, l)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ferry/ferry/adapters"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/ruling"
 )
 
 // Sealed is an adapter's config in a form that only this package can read, since
@@ -26,8 +27,8 @@ func Seal(cfg config.Config) Sealed { return Sealed{func() config.Config { retur
 // brokerConfig returns the config that decides what the broker really does. Every
 // built-in adapter tells its own; another is taken to have been made from cfg.
 func brokerConfig(cfg config.Config, broker adapters.Broker) config.Config {
-	if b, ok := broker.(interface{ Config() Sealed }); ok {
-		return b.Config().open()
+	if b, ok := broker.(interface{ Sealed() Sealed }); ok {
+		return b.Sealed().open()
 	}
 	return cfg
 }
@@ -41,9 +42,9 @@ func Policy(cfg config.Config, broker adapters.Broker, log *slog.Logger) error {
 	actual := brokerConfig(cfg, broker)
 	const way = "make both from one config"
 	switch {
-	case cfg.PolicyFile() != actual.PolicyFile():
-		return cfg.Problem("policy", fmt.Sprintf("is %q, but the broker's is %q: %s", cfg.PolicyFile(), actual.PolicyFile(), way))
-	case cfg.PolicyFile() == "":
+	case ruling.Of(cfg).File() != ruling.Of(actual).File():
+		return cfg.Problem("policy", fmt.Sprintf("is %q, but the broker's is %q: %s", ruling.Of(cfg).File(), ruling.Of(actual).File(), way))
+	case ruling.Of(cfg).File() == "":
 		return nil
 	}
 	var problems []error
@@ -54,9 +55,9 @@ func Policy(cfg config.Config, broker adapters.Broker, log *slog.Logger) error {
 		}
 	}
 	// What cfg has warned of needs no second line.
-	for _, v := range actual.Violations() {
-		if !v.Limit.Warn {
-			problems = append(problems, fmt.Errorf("in the broker's config: %w", v))
+	for _, v := range ruling.Of(actual).Breaches() {
+		if !v.Warn {
+			problems = append(problems, fmt.Errorf("in the broker's config: %w", v.Err))
 		}
 	}
 	return errors.Join(problems...)
@@ -82,7 +83,7 @@ type Topics struct {
 
 // NewTopics takes a config that is resolved. The broker may be nil.
 func NewTopics(cfg config.Config, broker adapters.Broker) *Topics {
-	if cfg.PolicyFile() == "" {
+	if ruling.Of(cfg).File() == "" {
 		return nil
 	}
 	return &Topics{cfg: brokerConfig(cfg, broker)}

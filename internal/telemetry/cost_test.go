@@ -34,7 +34,7 @@ func TestWithoutAProviderNothingMoreIsAllocated(t *testing.T) {
 		b, err := memory.New(cfg, memory.Options{})
 		must(err)
 		must(b.Provision(t.Context()))
-		p, err := producer.New(cfg, sink{b})
+		p, err := producer.New(cfg, sink{b}, producer.Options{})
 		must(err)
 		c, err := consumer.New(cfg, b, consumer.Options{})
 		must(err)

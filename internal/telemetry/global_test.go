@@ -28,7 +28,7 @@ func TestGlobalsThatAreSetLaterAreUsed(t *testing.T) {
 		return
 	}
 	withRig(t, config.Subscription{}, func(r *rig) {
-		p, err := producer.New(r.cfg, r.broker)
+		p, err := producer.New(r.cfg, r.broker, producer.Options{})
 		r.must(err)
 		c, err := consumer.New(r.cfg, r.broker, consumer.Options{Store: r.store})
 		r.must(err)

@@ -65,7 +65,7 @@ func withRig(t *testing.T, s config.Subscription, test func(*rig), readers ...sd
 		r.must(err)
 		r.must(inner.Provision(t.Context()))
 		r.broker, r.store = &broker{Broker: inner}, memorystore.New()
-		r.producer, err = producer.NewWith(r.cfg, r.broker, producer.Options{Logger: silent, TracerProvider: r.tracers, MeterProvider: r.meters})
+		r.producer, err = producer.New(r.cfg, r.broker, producer.Options{Logger: silent, TracerProvider: r.tracers, MeterProvider: r.meters})
 		r.must(err)
 		t.Cleanup(func() { _ = r.producer.Close(context.Background()) }) // some tests leave a failure
 		test(r)
@@ -180,9 +180,13 @@ func (r *rig) outbox() (box *outbox.Outbox, add func(context.Context, *message.M
 }
 
 func (r *rig) queue() *deadletter.Queue {
-	q, err := deadletter.NewQueue(r.cfg, r.broker, "billing")
+	return r.queueWith(deadletter.QueueOptions{TracerProvider: r.tracers, MeterProvider: r.meters})
+}
+
+func (r *rig) queueWith(opts deadletter.QueueOptions) *deadletter.Queue {
+	q, err := deadletter.NewQueue(r.cfg, r.broker, "billing", opts)
 	r.must(err)
-	return q.WithProviders(r.tracers, r.meters)
+	return q
 }
 
 func order(id string) *message.Message { return &message.Message{ID: id, Topic: "orders"} }

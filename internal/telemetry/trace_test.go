@@ -166,7 +166,7 @@ func TestMessageWithoutATraceparentKeepsOneTraceToo(t *testing.T) {
 func TestRetryInPlaceAndAnUntracedReplayKeepTheTrace(t *testing.T) {
 	withRig(t, config.Subscription{Ordering: config.OrderingStrict}, func(r *rig) {
 		r.publishForeign(order("a"))
-		r.dieAndReplay(r.queue().WithProviders(nil, nil))
+		r.dieAndReplay(r.queueWith(deadletter.QueueOptions{}))
 		r.wantSpans("process1!", "process2! < process1 ~ process1", "dead_letter1 < process2 ~ process2", "process3 < dead_letter1 ~ dead_letter1")
 	})
 }

@@ -55,7 +55,7 @@ func TestWhatIsDroppedWithoutCloseEndsItsMetrics(t *testing.T) {
 	newProducer := func() *producer.Producer {
 		broker, err := memory.New(r.cfg, memory.Options{})
 		r.must(err)
-		p, err := producer.NewWith(r.cfg, broker, producer.Options{MeterProvider: meters})
+		p, err := producer.New(r.cfg, broker, producer.Options{MeterProvider: meters})
 		r.must(err)
 		return p
 	}

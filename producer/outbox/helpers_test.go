@@ -153,7 +153,7 @@ func (r *rig) backlog() Backlog {
 	r.Helper()
 	b, err := r.Backlog(r.Context())
 	r.must(err)
-	b.Oldest = 0
+	b.OldestAge = 0
 	return b
 }
 

@@ -16,10 +16,10 @@ const pageRows = 16
 
 // A Backlog counts the committed rows that are still in the table.
 type Backlog struct {
-	// Waiting is all that are not set aside, and Oldest the time since the first
+	// Waiting is all that are not set aside, and OldestAge the time since the first
 	// of those was added.
-	Waiting int64
-	Oldest  time.Duration
+	Waiting   int64
+	OldestAge time.Duration
 
 	// Failing is those of Waiting that have failed and will be tried again.
 	Failing int64
@@ -34,14 +34,14 @@ func (o *Outbox) Backlog(ctx context.Context) (Backlog, error) {
 	if o.table == nil {
 		return Backlog{}, errNoStore
 	}
-	found, err := collect(ctx, o.table, func(b *Backlog) []any { return []any{&b.Waiting, (*int64)(&b.Oldest), &b.Failing, &b.SetAside} }, `
+	found, err := collect(ctx, o.table, func(b *Backlog) []any { return []any{&b.Waiting, (*int64)(&b.OldestAge), &b.Failing, &b.SetAside} }, `
 		SELECT count(*) - count(aside_at), coalesce({now} - min(added_at) FILTER (WHERE aside_at IS NULL), 0) * 1000000,
 			count(*) FILTER (WHERE attempts > 0 AND aside_at IS NULL), count(aside_at)
 		FROM {outbox}`)
 	if err != nil {
 		return Backlog{}, err
 	}
-	found[0].Oldest = max(found[0].Oldest, 0) // the clock may have been set back
+	found[0].OldestAge = max(found[0].OldestAge, 0) // the clock may have been set back
 	return found[0], nil
 }
 

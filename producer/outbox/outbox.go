@@ -86,7 +86,7 @@ func Open(ctx context.Context, cfg config.Config, opts Options) (*Outbox, error)
 	o.telemetry = telemetry.New(named, opts.TracerProvider, opts.MeterProvider)
 	o.watch = o.telemetry.WatchOutbox(cfg.Tables.WithDefaults().Outbox, o.log, func(ctx context.Context) (telemetry.Rows, error) {
 		b, err := o.Backlog(ctx)
-		return telemetry.Rows{Waiting: b.Waiting, SetAside: b.SetAside, Oldest: b.Oldest}, err
+		return telemetry.Rows{Waiting: b.Waiting, SetAside: b.SetAside, Oldest: b.OldestAge}, err
 	})
 	return o, nil
 }

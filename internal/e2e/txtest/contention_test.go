@@ -62,7 +62,7 @@ func (w *witness) wantNoErrorBut(s *service, excused error) {
 // styled does w in each of the three ways to record a message, in turn.
 func styled(db database, level sql.IsolationLevel, w work) ferry.Handler {
 	styles := []ferry.Handler{
-		db.inTx(w, idempotency.Isolation(level)),
+		db.inTx(w, idempotency.WithIsolation(level)),
 		db.byHand(level, steps(complete, w, commit)),
 		db.byHand(level, steps(w, complete, commit)),
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/internal/testenv"
 )
 
@@ -217,7 +218,9 @@ func (c client) settle(n int) client {
 func (c client) wantLetters(want string, parts ...string) {
 	c.s.Helper()
 	var got []string
-	for l, err := range c.DeadLetters(c.s.Context(), "billing") {
+	queue, err := c.Admin().DeadLetters("billing")
+	c.s.must(err)
+	for l, err := range queue.List(c.s.Context(), deadletter.Filter{}) {
 		c.s.must(err)
 		got = append(got, fmt.Sprintf("%s#%d", l.Message.ID, l.Attempts))
 		c.s.Logf("%s is dead: %s", l.Message.ID, l.Error)
