@@ -83,7 +83,7 @@ func (a *app) outboxStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "status",
 		Short:   "Count the rows that wait and those that are set aside",
-		Example: "  ferry outbox status\n  ferry outbox status --json | jq -e '.set_aside == 0 and .oldest_seconds < 60'",
+		Example: "  ferry outbox status\n  ferry outbox status --json | jq -e '.set_aside == 0 and .oldest_age_seconds < 60'",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return a.withOutbox(cmd.Context(), func(box *outbox.Outbox) error {

@@ -61,10 +61,10 @@ func TestOperatorFindsAndResolvesARowThatIsSetAside(t *testing.T) {
 		t.Helper()
 		for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 			var got backlogJSON
-			if err := json.Unmarshal([]byte(succeed("status --json", `"oldest_seconds"`)), &got); err != nil || time.Now().After(deadline) {
+			if err := json.Unmarshal([]byte(succeed("status --json", `"oldest_age_seconds"`)), &got); err != nil || time.Now().After(deadline) {
 				t.Fatalf("status %+v, %v; want %+v", got, err, want)
 			}
-			if got.OldestSeconds = 0; got == want {
+			if got.OldestAge = 0; got == want {
 				return
 			}
 		}

@@ -13,10 +13,10 @@ import (
 
 // backlogJSON is outbox status --json. Scripts depend on these names.
 type backlogJSON struct {
-	Waiting       int64   `json:"waiting"`
-	OldestSeconds float64 `json:"oldest_seconds"`
-	Failing       int64   `json:"failing"`
-	SetAside      int64   `json:"set_aside"`
+	Waiting   int64   `json:"waiting"`
+	OldestAge float64 `json:"oldest_age_seconds"`
+	Failing   int64   `json:"failing"`
+	SetAside  int64   `json:"set_aside"`
 }
 
 func writeBacklog(w io.Writer, b outbox.Backlog, asJSON bool) error {
