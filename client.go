@@ -49,6 +49,7 @@ func Open(ctx context.Context, path string, opts ...Option) (*Client, error) {
 // [Client.Run] is kept. The context bounds this call alone.
 func New(ctx context.Context, cfg config.Config, opts ...Option) (*Client, error) {
 	var o options
+	o.StandIn = open.StandInFrom(ctx).Broker
 	for _, opt := range opts {
 		opt(&o)
 	}

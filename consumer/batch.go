@@ -83,6 +83,7 @@ func (s *subscription) beginBatch(jobs []*job, c *call) (run []*job) {
 		if j.ending == pending {
 			j.call.Store(c)
 			j.called, run = true, append(run, j)
+			s.showCall(j)
 		} else {
 			rest = append(rest, j)
 		}
@@ -123,6 +124,7 @@ func (s *subscription) callBatch(ctx context.Context, jobs []*job) {
 		}
 		f = s.orRefusal(lead, f)
 		lead.endSpan(f)
+		s.showBatchReturn(jobs, msgs, f)
 		if e, settled := s.byTransaction(lead, f); settled {
 			endAll(jobs, e)
 		} else {

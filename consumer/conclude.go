@@ -85,6 +85,9 @@ func (s *subscription) finish(j *job, e ending) {
 			s.handler.counts.unkeyed.Add(1)
 		}
 	}
+	if s.witness != nil {
+		s.witness.Finished(s.name, j.msg.Origin, e == duplicate)
+	}
 	s.ack(j)
 }
 

@@ -53,7 +53,10 @@ func (s *subscription) charge(j *job, f *failure, reason wire.Reason) {
 	}
 	s.record(state, f)
 	delay = s.limitDelay(state.Attempts, delay)
-	state.Due = time.Now().Add(delay + jitter(delay))
+	if state.Due = time.Now().Add(delay); s.witness == nil {
+		state.Due = state.Due.Add(jitter(delay))
+	}
+	s.showFailure(j, f, delay)
 	s.handler.counts.retried.Add(1)
 	s.log.Warn("an attempt failed; retrying",
 		"message_id", j.msg.ID, "attempt", state.Attempts, "delay", delay, "error", state.Last().Error)
@@ -74,6 +77,7 @@ func (s *subscription) condemn(j *job, reason wire.Reason, f *failure) {
 		}
 	}
 	state.Follow(state.Traceparent)
+	s.showFailure(j, f, 0)
 }
 
 func (s *subscription) record(state *wire.State, f *failure) {

@@ -140,6 +140,9 @@ func (s *subscription) admit(jobs []*job) {
 			s.giveBack(j)
 		case !j.copied && !route.Matches(s.cfg.Types, j.msg.Type):
 			s.handler.counts.filtered.Add(1)
+			if s.witness != nil {
+				s.witness.Filtered(s.name, j.msg.Origin)
+			}
 			s.ack(j)
 		case j.ripe():
 			s.enqueue(j)

@@ -40,6 +40,7 @@ type subscription struct {
 	gate     *gate
 
 	telemetry *telemetry.Subscription
+	witness   witness // nil outside a test
 
 	limitDelay func(attempt int, asked time.Duration) time.Duration
 	firstStep  time.Duration
@@ -83,8 +84,9 @@ func (s signal) raise() {
 func newSubscription(c *Consumer, name string, h *handler) *subscription {
 	cfg := c.cfg.Subscriptions[name]
 	buffer := load{cfg.Buffer.Messages, int(cfg.Buffer.Bytes)}
+	w, _ := c.broker.(witness)
 	return &subscription{
-		consumer: c, name: name, cfg: cfg, handler: h, telemetry: c.telemetry.Subscription(name),
+		consumer: c, name: name, cfg: cfg, handler: h, telemetry: c.telemetry.Subscription(name), witness: w,
 		limitDelay: ruling.Of(c.cfg).DelayLimiter(name), firstStep: route.Steps(cfg)[0],
 		log:     quiet.Logger(c.opts.Logger).With("subscription", name),
 		flow:    newFlow(cfg),
@@ -98,6 +100,9 @@ func newSubscription(c *Consumer, name string, h *handler) *subscription {
 // run consumes until ctx ends. If it cannot, it ends ctx by calling stop.
 func (s *subscription) run(ctx context.Context, stop context.CancelFunc) error {
 	defer stop()
+	if s.witness != nil {
+		s.witness.Handles(s.name, s.held)
+	}
 	if !s.awaitResume(ctx) {
 		return nil
 	}

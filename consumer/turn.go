@@ -35,6 +35,7 @@ func (s *subscription) work(j *job) {
 		if j != nil { // the handler called runtime.Goexit, which nothing can stop
 			f := goexit()
 			j.endSpan(f)
+			s.showReturn(j, f)
 			s.tasks.Go(func() { s.work(s.endTurn(j, s.judge(j, f))) })
 		}
 	}()
@@ -88,10 +89,12 @@ func (s *subscription) turn(j *job) ending {
 		ctx, tx = intx.Begin(ctx, s.keeper.Record(j.claim), nil)
 	}
 	j.called = true
+	s.showCall(j)
 	f := s.protect(j, func() error { return s.handler.Handle(ctx, &c.message) })
 	j.tx = tx.End()
 	f = s.orRefusal(j, f)
 	j.endSpan(f)
+	s.showReturn(j, f)
 	if e, settled := s.byTransaction(j, f); settled {
 		return e
 	}

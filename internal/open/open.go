@@ -30,6 +30,8 @@ type Options struct {
 	Sarama func(*sarama.Config)
 	AMQP   func(*amqp.Config)
 	AWS    func(*aws.Config)
+
+	StandIn FullBroker // if it is set, no adapter is picked
 }
 
 // A FullBroker has the optional parts that every built-in adapter has.
@@ -41,6 +43,9 @@ type FullBroker interface {
 
 // Broker returns the checked adapter for a resolved config. It does no I/O.
 func Broker(cfg config.Config, opts Options) (FullBroker, error) {
+	if opts.StandIn != nil {
+		return opts.StandIn, nil
+	}
 	url, err := endpoint.Parse(cfg.Broker)
 	if err != nil {
 		return nil, cfg.Problem("broker", err.Error())
@@ -74,6 +79,9 @@ func Broker(cfg config.Config, opts Options) (FullBroker, error) {
 func Store(ctx context.Context, cfg config.Config, log *slog.Logger) (idempotency.Store, error) {
 	if cfg.Idempotency.Store == "" || cfg.Idempotency.Store == "none" {
 		return nil, nil
+	}
+	if store := StandInFrom(ctx).Store; store != nil {
+		return store, nil
 	}
 	url, err := endpoint.Parse(cfg.Idempotency.Store)
 	if err != nil {
