@@ -29,14 +29,22 @@ type Filter struct {
 	// neither is not matched.
 	Since, Until time.Time
 
+	// Where is a condition of the caller's own. It is asked once about each letter
+	// that meets the other fields, one at a time, and must not change or keep it.
+	Where func(*Letter) bool
+
 	// All lets a filter with no other field replay or discard every letter.
 	All bool
 }
 
 // IsEmpty reports whether f sets no condition, and so matches every letter.
 func (f Filter) IsEmpty() bool {
-	return len(f.IDs) == 0 && len(f.Reasons) == 0 && f.Error == "" && f.Key == "" && f.Type == "" && f.Since.IsZero() && f.Until.IsZero()
+	return len(f.IDs) == 0 && len(f.Reasons) == 0 && f.Error == "" && f.Key == "" && f.Type == "" &&
+		f.Since.IsZero() && f.Until.IsZero() && f.Where == nil
 }
+
+// Matcher returns f as a function, for letters that have been listed already.
+func (f Filter) Matcher() func(*Letter) bool { return f.compile() }
 
 func (f Filter) compile() func(*Letter) bool {
 	ids := make(map[string]bool, len(f.IDs))
@@ -53,6 +61,7 @@ func (f Filter) compile() func(*Letter) bool {
 			(f.Type == "" || route.Matches(types, l.Message.Type)) &&
 			(f.Since.IsZero() || !at.Before(f.Since)) &&
 			(f.Until.IsZero() || !at.IsZero() && at.Before(f.Until)) &&
-			(part == "" || holds(l.Error) || holds(l.ErrorType))
+			(part == "" || holds(l.Error) || holds(l.ErrorType)) &&
+			(f.Where == nil || f.Where(l))
 	}
 }

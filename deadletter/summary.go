@@ -66,6 +66,9 @@ func (q *Queue) Summary(ctx context.Context, f Filter, opts Options) ([]Group, e
 	}), err
 }
 
+// Fold returns the [Group.Error] under which [Queue.Summary] counts an error's text.
+func Fold(text string) string { return fold(text) }
+
 // fold replaces each word that differs from message to message with #. A word
 // runs on through the signs inside ids, addresses, times and amounts.
 func fold(text string) string {
