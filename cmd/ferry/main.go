@@ -40,6 +40,7 @@ func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, s
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "ferry.yaml", "the service's config `FILE`")
 	root.AddCommand(a.checkCommand())
+	root.AddCommand(a.consoleCommand())
 	root.AddCommand(a.dlqCommand())
 	root.AddCommand(a.migrateCommand())
 	root.AddCommand(a.outboxCommand())

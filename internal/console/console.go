@@ -1,0 +1,161 @@
+// Package console is the web app of ferry console: an overview of subscriptions,
+// and their dead letters to read, replay or discard.
+//
+// Brokers cannot page, so a subscription's letters are scanned once into a
+// snapshot, which the pages read. Scans, dry runs and changes run in the
+// background, one at a time for a subscription.
+package console
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/endpoint"
+	"github.com/ferry/ferry/internal/redact"
+)
+
+const (
+	defaultInterval = 5 * time.Second
+	shutdownTimeout = 3 * time.Second
+)
+
+// Options are the command's flags.
+type Options struct {
+	Access
+
+	// Status says which subscriptions are shown, and how often they are measured.
+	Status ferry.StatusOptions
+
+	// Logger gets each change, at level Info.
+	Logger *slog.Logger
+}
+
+// A Console serves one broker's subscriptions.
+type Console struct {
+	admin   *ferry.Admin
+	opts    Options
+	log     *slog.Logger
+	broker  string // as the pages name it
+	mask    masker
+	gate    *gate
+	monitor *monitor
+	names   []string
+	desks   map[string]*desk
+
+	life  context.Context // of the work in the background
+	end   context.CancelCauseFunc
+	tasks sync.WaitGroup
+
+	mu   sync.Mutex // guards the desks, the jobs and the start of a task
+	jobs []*job     // the oldest first
+}
+
+var errShutdown = errors.New("the console is shutting down")
+
+// New returns a console for the admin of cfg, and starts to measure. It does not
+// wait for the broker. The caller must Close it, before the admin.
+func New(admin *ferry.Admin, cfg config.Config, opts Options) (*Console, error) {
+	opts.Status.Interval = cmp.Or(opts.Status.Interval, defaultInterval)
+	if err := cmp.Or(opts.check(), checkStatus(admin, opts.Status)); err != nil {
+		return nil, err
+	}
+	c := &Console{
+		admin: admin, opts: opts, log: cmp.Or(opts.Logger, slog.Default()), broker: describeBroker(cfg.Broker),
+		mask: append(redact.Secrets(cfg), opts.Token), gate: newGate(opts.Access),
+		monitor: newMonitor(opts.Status.Interval), desks: map[string]*desk{},
+	}
+	names := opts.Status.Subscriptions
+	if len(names) == 0 {
+		names = slices.Collect(maps.Keys(cfg.Subscriptions))
+	}
+	c.names = slices.Compact(slices.Sorted(slices.Values(names)))
+	for _, name := range c.names {
+		queue, err := admin.DeadLetters(name)
+		if err != nil {
+			return nil, err
+		}
+		c.desks[name] = &desk{name: name, queue: queue}
+	}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.tasks.Go(c.watch)
+	c.tasks.Go(c.tidy)
+	return c, nil
+}
+
+// checkStatus gets the error for bad options, which comes before any look.
+func checkStatus(admin *ferry.Admin, opts ferry.StatusOptions) error {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, err := range admin.WatchStatus(ended, opts) {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeBroker(url string) string {
+	e, _ := endpoint.Parse(url) // the admin took it
+	if len(e.Hosts) == 0 {
+		return e.Scheme + " broker"
+	}
+	return e.String()
+}
+
+func (c *Console) watch() {
+	for report := range c.admin.WatchStatus(c.life, c.opts.Status) {
+		c.monitor.record(report, time.Now())
+	}
+}
+
+// Serve answers on l until ctx ends.
+func (c *Console) Serve(ctx context.Context, l net.Listener) error {
+	server := &http.Server{
+		Handler:           c.handler(),
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: maxRequest, ErrorLog: slog.NewLogLogger(c.log.Handler(), slog.LevelWarn),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serving on %s: %w", l.Addr(), err)
+	case <-ctx.Done():
+	}
+	c.stopWork()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	if server.Shutdown(ctx) != nil {
+		_ = server.Close() // no request does work that could be lost
+	}
+	return nil
+}
+
+func (c *Console) stopWork() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.end(errShutdown)
+}
+
+// Close stops the scans and jobs, and waits until each job has settled the letters
+// that it had sent.
+func (c *Console) Close() {
+	c.stopWork()
+	c.tasks.Wait()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, d := range c.desks {
+		d.keep(nil)
+	}
+}

@@ -1,0 +1,169 @@
+package console
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/ferry/ferry/deadletter"
+)
+
+const (
+	snapshotLife = 10 * time.Minute // after the last look at it
+	scanPatience = 2 * time.Minute  // for the broker's next letter
+	scanRetry    = 5 * time.Second
+)
+
+// A queue is a [deadletter.Queue].
+type queue interface {
+	List(context.Context, deadletter.Filter) iter.Seq2[deadletter.Letter, error]
+	Replay(context.Context, deadletter.Filter, deadletter.Options) (deadletter.Result, error)
+	Discard(context.Context, deadletter.Filter, deadletter.Options) (deadletter.Result, error)
+}
+
+// A desk is the work on one subscription's dead letters. On RabbitMQ and SQS a
+// reader hides letters from the next, so it has a scan or a job, never two.
+type desk struct {
+	name  string
+	queue queue
+
+	// Console.mu guards these.
+	snapshot *snapshot
+	lookedAt time.Time
+	scan     *scan
+	job      *job
+	failure  error // of the last scan
+	failedAt time.Time
+}
+
+type scan struct {
+	read atomic.Int64
+	done chan struct{}
+}
+
+// keep takes over s, which may be nil, in place of the desk's snapshot.
+func (d *desk) keep(s *snapshot) {
+	if d.snapshot != nil {
+		d.snapshot.release()
+	}
+	d.snapshot, d.lookedAt = s, time.Now()
+}
+
+// A busyError is a desk's answer while it has other work.
+type busyError struct {
+	work string
+	link link
+}
+
+func (e *busyError) Error() string {
+	return fmt.Sprintf("a %s of these dead letters is under way, and two at once would disturb each other: try again when it has ended", e.work)
+}
+
+// free fails unless d may start work. The caller holds c.mu.
+func (c *Console) free(d *desk) error {
+	switch {
+	case c.life.Err() != nil:
+		return errShutdown
+	case d.scan != nil:
+		return &busyError{"scan", toLetters(d.name)}
+	case d.job != nil:
+		return &busyError{d.job.Work(), link{"See its progress", d.job.URL()}}
+	}
+	return nil
+}
+
+// borrow returns d's snapshot, if it has one. The caller must release it.
+func (c *Console) borrow(d *desk) *snapshot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if d.lookedAt = time.Now(); d.snapshot != nil {
+		d.snapshot.hold()
+	}
+	return d.snapshot
+}
+
+// need is borrow, but starts a scan if there is no snapshot, and waits a moment
+// for it so that a short list comes with no page in between.
+func (c *Console) need(d *desk) *snapshot {
+	c.mu.Lock()
+	var started *scan
+	if d.snapshot == nil && time.Since(d.failedAt) >= scanRetry && c.startScan(d) == nil {
+		started = d.scan
+	}
+	c.mu.Unlock()
+	if started != nil {
+		briefly(started.done)
+	}
+	return c.borrow(d)
+}
+
+func briefly(done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(400 * time.Millisecond):
+	}
+}
+
+// startScan needs c.mu.
+func (c *Console) startScan(d *desk) error {
+	if err := c.free(d); err != nil {
+		return err
+	}
+	sc := &scan{done: make(chan struct{})}
+	d.scan = sc
+	c.tasks.Go(func() {
+		defer close(sc.done)
+		s, err := c.runScan(d, sc)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if d.scan, d.failure, d.failedAt = nil, err, time.Now(); err == nil {
+			d.failedAt = time.Time{}
+			d.keep(s)
+		}
+	})
+	return nil
+}
+
+var errSilent = errors.New("the broker gave no letter for 2 minutes: check it, and scan again")
+
+func (c *Console) runScan(d *desk, sc *scan) (*snapshot, error) {
+	ctx, cancel := context.WithCancelCause(c.life)
+	defer cancel(nil)
+	silence := time.AfterFunc(scanPatience, func() { cancel(errSilent) })
+	defer silence.Stop()
+	s, err := takeSnapshot(d.queue.List(ctx, deadletter.Filter{}), defaultCapacity, c.mask, func(read int) {
+		sc.read.Store(int64(read))
+		silence.Reset(scanPatience)
+	})
+	switch cause := context.Cause(ctx); {
+	case cause != nil && err != nil:
+		err = cause
+	case cause != nil && s.partial != nil:
+		s.partial = cause
+	}
+	return s, err
+}
+
+// tidy drops the snapshots that nobody looks at, and the dry runs that nobody confirmed.
+func (c *Console) tidy() {
+	for {
+		select {
+		case <-c.life.Done():
+			return
+		case <-time.After(15 * time.Second):
+		}
+		c.mu.Lock()
+		for _, d := range c.desks {
+			if d.job == nil && time.Since(d.lookedAt) > snapshotLife {
+				d.keep(nil)
+			}
+		}
+		for _, j := range c.jobs {
+			j.expire()
+		}
+		c.mu.Unlock()
+	}
+}

@@ -1,0 +1,132 @@
+package console
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/internal/trend"
+	"github.com/ferry/ferry/message"
+)
+
+const maxShownHeaders = 500
+
+type letterPage struct {
+	deadletter.Letter
+	Subscription string
+	Ref          ref
+	Kind         string // the id of its error group
+	Scanned      time.Time
+	Died         time.Time
+	ReadOnly     bool
+
+	Key               value
+	Body              bodyView
+	Headers           []header
+	MoreHeaders       int
+	Steps             []step
+	Facts, Provenance []fact
+}
+
+type header struct{ Name, Value value }
+
+// A step is a failure on the timeline.
+type step struct {
+	deadletter.Failure
+	Skipped int    // attempts before it that the letter does not tell of
+	After   string // how long after the step before
+}
+
+// letterAt returns the letter that the path names, or answers the request itself.
+func (c *Console) letterAt(w http.ResponseWriter, r *http.Request, d *desk) (page letterPage, ok bool) {
+	s := c.snapshotOrWait(w, r, d)
+	if s == nil {
+		return page, false
+	}
+	defer s.release()
+	wanted, _ := parseRef(r.PathValue("ref")) // no letter has the zero one
+	e, ok := s.find(wanted)
+	if !ok {
+		text := "It has been replayed, discarded or repaired, or it died after the scan of " + stamp(s.taken) + "."
+		if s.partial != nil {
+			text += " That scan was partial, and may have missed it."
+		}
+		c.refuse(w, http.StatusNotFound, problem{"This letter is not on the list", text, toLetters(d.name)})
+		return page, false
+	}
+	l, err := s.letter(e.place)
+	if err != nil {
+		c.refuseUnread(w, d, err)
+	}
+	return letterPage{Letter: l, Subscription: d.name, Ref: e.ref, Kind: s.kinds[e.kind].ID(), Scanned: s.taken}, err == nil
+}
+
+func (c *Console) showLetter(w http.ResponseWriter, r *http.Request, d *desk) {
+	p, ok := c.letterAt(w, r, d)
+	if !ok {
+		return
+	}
+	l, m := &p.Letter, &p.Message
+	p.MoreHeaders = max(len(m.Headers)-maxShownHeaders, 0)
+	m.Headers = m.Headers[:len(m.Headers)-p.MoreHeaders]
+	c.mask.letter(l)
+	l.Error, l.Stack = brief(l.Error, maxShownText), brief(l.Stack, maxShownText)
+	p.ReadOnly, p.Died, p.Key, p.Body, p.Steps = c.opts.ReadOnly, died(l), viewValue(m.Key), c.mask.viewBody(m.Body), timeline(l.History)
+	for _, h := range m.Headers {
+		p.Headers = append(p.Headers, header{viewValue([]byte(h.Key)), viewValue(h.Value)})
+	}
+	p.Facts = known(fact{"Id", m.ID}, fact{"Topic", m.Topic}, fact{"Type", m.Type}, fact{"Time", stamp(m.Time)},
+		fact{"Idempotency key", l.IdempotencyKey}, fact{"Origin", describeOrigin(m.Origin)})
+	p.Provenance = known(fact{"Id", l.ID}, fact{"Trace id", l.TraceID}, fact{"Group", l.Group}, fact{"Host", l.Host},
+		fact{"Written by", l.Writer}, fact{"Replayed before", count(l.Replays, "time")})
+	c.show(w, http.StatusOK, "letter", "A dead letter of "+d.name, p)
+}
+
+// sendBody gives no browser a reason to render what it sends.
+func (c *Console) sendBody(w http.ResponseWriter, r *http.Request, d *desk) {
+	p, ok := c.letterAt(w, r, d)
+	if !ok {
+		return
+	}
+	body, name := c.mask.body(p.Message.Body), "body-"+p.Ref.String()[:12]
+	if !bytes.Equal(body, p.Message.Body) {
+		name += "-redacted"
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", `attachment; filename="`+name+`.bin"`)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	_, _ = w.Write(body) // the browser has gone
+}
+
+func known(facts ...fact) []fact {
+	return slices.DeleteFunc(facts, func(f fact) bool { return f.Value == "" })
+}
+
+func timeline(history []deadletter.Failure) (steps []step) {
+	var before deadletter.Failure
+	for _, f := range history {
+		s := step{Failure: f, Skipped: max(f.Attempt-before.Attempt-1, 0)}
+		if !before.Time.IsZero() && !f.Time.Before(before.Time) {
+			s.After = trend.Duration(f.Time.Sub(before.Time))
+		}
+		s.Error = brief(f.Error, maxShownText)
+		steps, before = append(steps, s), f
+	}
+	return steps
+}
+
+func describeOrigin(o message.Origin) string {
+	text := o.Topic
+	if o.Partition != 0 || o.Offset != 0 {
+		text += fmt.Sprintf(", partition %d, offset %d", o.Partition, o.Offset)
+	}
+	if o.ID != "" {
+		text += ", id " + o.ID
+	}
+	return strings.TrimPrefix(text, ", ")
+}

@@ -1,0 +1,126 @@
+package console
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ferry/ferry/deadletter"
+)
+
+var reasons = []deadletter.Reason{
+	deadletter.Exhausted, deadletter.Permanent, deadletter.Crashed, deadletter.Rejected, deadletter.Expired, deadletter.Unknown,
+}
+
+// A query is the filters of ferry dlq as they were typed, and a group to keep to.
+type query struct {
+	Error, Reason, Key, Type, ID, Since, Until, Group string
+
+	filter deadletter.Filter
+}
+
+type queryField struct {
+	name string
+	text *string
+}
+
+func (q *query) fields() []queryField {
+	return []queryField{
+		{"error", &q.Error}, {"reason", &q.Reason}, {"key", &q.Key}, {"type", &q.Type}, {"id", &q.ID},
+		{"since", &q.Since}, {"until", &q.Until}, {"group", &q.Group},
+	}
+}
+
+// parseQuery returns what was typed even with an error, so that it can be mended.
+func parseQuery(values url.Values) (q query, err error) {
+	for _, field := range q.fields() {
+		if *field.text = values.Get(field.name); len(values[field.name]) > 1 {
+			err = fmt.Errorf("%s is given twice: give it once", field.name)
+		}
+	}
+	f := &q.filter
+	f.Error, f.Key, f.Type = q.Error, q.Key, q.Type
+	if q.ID != "" {
+		f.IDs = append(strings.Fields(q.ID), q.ID) // an id may have a space in it
+	}
+	if q.Reason != "" {
+		if f.Reasons = []deadletter.Reason{deadletter.Reason(q.Reason)}; !slices.Contains(reasons, f.Reasons[0]) {
+			err = fmt.Errorf("reason: choose from %v", reasons)
+		}
+	}
+	var sinceErr, untilErr error
+	f.Since, sinceErr = parseMoment("since", q.Since)
+	f.Until, untilErr = parseMoment("until", q.Until)
+	if err = errors.Join(err, sinceErr, untilErr); err == nil && !f.Until.IsZero() && !f.Since.Before(f.Until) {
+		err = errors.New("since is not before until, so nothing could match: swap them")
+	}
+	return q, err
+}
+
+// parseMoment reads a time as the command's flags do, or as the pages write one.
+func parseMoment(field, text string) (time.Time, error) {
+	if text == "" {
+		return time.Time{}, nil
+	}
+	text = strings.TrimSpace(text)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", time.DateOnly, time.DateTime + " UTC"} {
+		if t, err := time.Parse(layout, text); err == nil && !t.IsZero() {
+			return t, nil
+		}
+	}
+	span, _ := time.ParseDuration(text) // it is zero after an error
+	if digits, inDays := strings.CutSuffix(text, "d"); inDays {
+		if days, err := strconv.ParseUint(digits, 10, 16); err == nil {
+			span = time.Duration(days) * 24 * time.Hour
+		}
+	}
+	if span <= 0 {
+		return time.Time{}, fmt.Errorf("%s: write a time with its zone (2026-03-04T05:06:07Z), a day in UTC (2026-03-04), or how long ago (90m, 2d)", field)
+	}
+	return time.Now().Add(-span), nil
+}
+
+// Filters reports whether q leaves letters out, other than by its group.
+func (q query) Filters() bool { return !q.filter.IsEmpty() }
+
+// In returns q for another group, or with "" for all.
+func (q query) In(group string) query {
+	q.Group = group
+	return q
+}
+
+// At returns path with q and then more, which are names and values in turn.
+func (q query) At(path string, more ...string) string {
+	values := url.Values{}
+	for _, field := range q.fields() {
+		if *field.text != "" {
+			values.Set(field.name, *field.text)
+		}
+	}
+	for pair := range slices.Chunk(more, 2) {
+		values.Set(pair[0], pair[1])
+	}
+	return strings.TrimSuffix(path+"?"+values.Encode(), "?")
+}
+
+// describe says in words which letters q matches.
+func (q query) describe() string {
+	var parts []string
+	for _, field := range q.fields() {
+		if *field.text != "" && field.text != &q.Group {
+			parts = append(parts, fmt.Sprintf("%s %q", field.name, brief(*field.text, 200)))
+		}
+	}
+	text := "every letter"
+	if q.Group != "" {
+		text = "one error group"
+	}
+	if len(parts) > 0 {
+		text += " with " + strings.Join(parts, ", ")
+	}
+	return text
+}

@@ -1,0 +1,147 @@
+package console
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	sessionLife = 12 * time.Hour
+	maxSessions = 1000
+)
+
+// A digest stands for a secret, so that a comparison takes the same time at any length.
+type digest [sha256.Size]byte
+
+func digestOf(secret string) digest { return sha256.Sum256([]byte(secret)) }
+
+func (d digest) equals(other digest) bool { return subtle.ConstantTimeCompare(d[:], other[:]) == 1 }
+
+// A gate knows the token, and the browsers that have given it.
+type gate struct {
+	locked   bool
+	token    digest
+	warnings rate.Sometimes
+
+	mu       sync.Mutex
+	sessions []session // the oldest first
+}
+
+type session struct {
+	cookie digest
+	ends   time.Time
+}
+
+func newGate(a Access) *gate {
+	return &gate{locked: a.Token != "", token: digestOf(a.Token), warnings: rate.Sometimes{Interval: 10 * time.Second}}
+}
+
+func (g *gate) isToken(given string) bool { return g.locked && g.token.equals(digestOf(given)) }
+
+func (g *gate) hasBearer(r *http.Request) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && g.isToken(token)
+}
+
+func (g *gate) admits(r *http.Request) bool {
+	if !g.locked || g.hasBearer(r) {
+		return true
+	}
+	cookie := cookieOf(r)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.ContainsFunc(g.sessions, func(s session) bool { return s.cookie.equals(cookie) && time.Now().Before(s.ends) })
+}
+
+func (g *gate) open() (cookie string) {
+	cookie = rand.Text()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sessions = append(g.sessions[max(len(g.sessions)+1-maxSessions, 0):], session{digestOf(cookie), time.Now().Add(sessionLife)})
+	return cookie
+}
+
+func (g *gate) close(cookie digest) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sessions = slices.DeleteFunc(g.sessions, func(s session) bool { return s.cookie.equals(cookie) })
+}
+
+// cookieName has the port, since consoles on one host share their cookies.
+func cookieName(r *http.Request) string { return "ferry-console" + (&url.URL{Host: r.Host}).Port() }
+
+func cookieOf(r *http.Request) digest {
+	cookie, err := r.Cookie(cookieName(r))
+	if err != nil {
+		return digest{}
+	}
+	return digestOf(cookie.Value)
+}
+
+// setCookie is Lax, so that a link in an alert opens without another sign-in.
+func setCookie(w http.ResponseWriter, r *http.Request, value string, life time.Duration) {
+	http.SetCookie(w, &http.Cookie{
+		Name: cookieName(r), Value: value, Path: "/", MaxAge: int(life / time.Second),
+		HttpOnly: true, SameSite: http.SameSiteLaxMode, Secure: strings.HasPrefix(r.Header.Get("Origin"), "https://"),
+	})
+}
+
+type signInPage struct {
+	Next  string
+	Wrong bool
+}
+
+// signedIn shows the sign-in form in place of any page, to those who need it.
+func (c *Console) signedIn(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case c.gate.admits(r):
+			next.ServeHTTP(w, r)
+		case r.Method == http.MethodGet:
+			c.askForToken(w, signInPage{Next: r.URL.RequestURI()})
+		default:
+			c.askForToken(w, signInPage{Next: "/"})
+		}
+	})
+}
+
+func (c *Console) askForToken(w http.ResponseWriter, page signInPage) {
+	w.Header().Set("WWW-Authenticate", `Bearer realm="ferry console"`)
+	page.Next = localPath(c.mask.text(page.Next))
+	c.write(w, http.StatusUnauthorized, "signin", "layout", frame{Title: "Sign in", Page: page})
+}
+
+func (c *Console) signIn(w http.ResponseWriter, r *http.Request) {
+	next := r.PostForm.Get("next")
+	if c.gate.locked && !c.gate.isToken(strings.TrimSpace(r.PostForm.Get("token"))) {
+		c.gate.warnings.Do(func() { c.log.Warn("a sign-in with a wrong token was refused", "from", r.RemoteAddr) })
+		c.askForToken(w, signInPage{Next: next, Wrong: true})
+		return
+	}
+	setCookie(w, r, c.gate.open(), sessionLife)
+	redirect(w, localPath(next))
+}
+
+func (c *Console) signOut(w http.ResponseWriter, r *http.Request) {
+	c.gate.close(cookieOf(r))
+	setCookie(w, r, "", -time.Second)
+	redirect(w, "/")
+}
+
+// localPath returns path if a browser would look for it on the console, and else the overview.
+func localPath(path string) string {
+	odd := func(r rune) bool { return r <= ' ' || r > '~' || r == '\\' }
+	if !strings.HasPrefix(path, "/") || strings.HasPrefix(path, "//") || strings.ContainsFunc(path, odd) {
+		return "/"
+	}
+	return path
+}
