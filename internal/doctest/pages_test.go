@@ -1,0 +1,223 @@
+package doctest_test
+
+// The Go blocks of the pages that have no file of their own here. They are compiled,
+// vetted and linted, but not run. Parameters stand for what a block leaves to its reader.
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/adapters/kafka"
+	"github.com/ferry/ferry/adapters/memory"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/consumer"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/idempotency/postgres"
+	"github.com/ferry/ferry/producer"
+)
+
+// README.md
+func _[Order any](ctx context.Context, charge func(context.Context, string, Order) error) error {
+	client, err := ferry.Open(ctx, "ferry.yaml")
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+
+	err = client.Handle("billing", ferry.JSON(func(ctx context.Context, o Order, m *ferry.Message) error {
+		return charge(ctx, idempotency.Key(ctx), o) // nil is done; an error is retried, then dead-lettered
+	}))
+	if err != nil {
+		return err
+	}
+	return client.Run(ctx)
+}
+
+// docs/batches.md
+func _(client *ferry.Client, index interface {
+	Bulk(context.Context, []*ferry.Message) ([]struct{ Err error }, error)
+}) error {
+	err := client.HandleBatch("search", ferry.BatchHandlerFunc(func(ctx context.Context, batch []*ferry.Message) error {
+		results, err := index.Bulk(ctx, batch)
+		if err != nil {
+			return err // the whole batch's
+		}
+		failed := ferry.BatchError{}
+		for i, m := range batch {
+			failed[m] = results[i].Err // nil is done
+		}
+		return failed
+	}))
+	return err
+}
+
+// docs/embedded.md
+func _(cfg config.Config) error {
+	first, err := memory.New(cfg, memory.Options{})
+	if err != nil {
+		return err
+	}
+	// In first's group it competes with first, and once first is closed it finds what was left unacked.
+	second, err := memory.New(cfg, memory.Options{Share: first})
+	_ = second
+	return err
+}
+
+// docs/handlers.md
+func _[Order, Refund any](
+	client *ferry.Client,
+	placed func(context.Context, Order, *ferry.Message) error,
+	decodeRefund func([]byte) (Refund, error),
+	refunded func(context.Context, Refund, *ferry.Message) error,
+	others func(context.Context, *ferry.Message) error,
+) error {
+	err := client.Handle("billing", ferry.Mux{
+		"order.placed":   ferry.JSON(placed),                   // func(ctx, Order, *ferry.Message) error
+		"order.refunded": ferry.Decode(decodeRefund, refunded), // any func([]byte) (T, error)
+		"#":              ferry.HandlerFunc(others),
+	})
+	return err
+}
+
+// docs/handlers.md
+func _(ctx context.Context, client *ferry.Client, msgs []*ferry.Message) (again []*ferry.Message) {
+	err := client.Publish(ctx, msgs...)
+	if failed, ok := errors.AsType[*producer.Error](err); ok {
+		for i, result := range failed.Results {
+			switch {
+			case result == nil: // msgs[i] is confirmed
+			case errors.Is(result, producer.ErrTooLarge): // no repeat can help
+			case errors.Is(result, producer.ErrRefused): // certainly not stored
+				again = append(again, msgs[i])
+			case errors.Is(result, producer.ErrOutcomeUnknown): // perhaps stored
+				again = append(again, msgs[i]) // it keeps its ID, so consumers drop a second copy
+			}
+		}
+	}
+	return again
+}
+
+// docs/handlers.md
+func _(ctx context.Context, handler ferry.Handler) error {
+	cfg, err := config.Load("ferry.yaml")
+	if err != nil {
+		return err
+	}
+	broker, err := kafka.New(cfg, kafka.Options{})
+	if err != nil {
+		return err
+	}
+	defer broker.Close(context.Background())
+	store, err := postgres.Open(ctx, cfg, postgres.Options{})
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	c, err := consumer.New(cfg, broker, consumer.Options{Store: store}) // producer.New takes the same broker
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if err := errors.Join(c.Handle("billing", handler), broker.Provision(ctx)); err != nil {
+		return err
+	}
+	return c.Run(ctx)
+}
+
+// docs/operating.md
+func _(client *ferry.Client, mux *http.ServeMux) {
+	mux.Handle("/", client.Probes()) // or under any prefix, such as "/ferry/"
+}
+
+// docs/outbox.md
+func _(ctx context.Context, client *ferry.Client, db *sql.DB, customer string, body []byte) error {
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	// ... your own writes ...
+	err = client.Outbox().Add(ctx, tx, &ferry.Message{Topic: "orders", Key: []byte(customer), Body: body})
+	if err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// docs/publishing.md
+func _(ctx context.Context, client *ferry.Client, msgs []*ferry.Message) error {
+	for _, m := range msgs {
+		if _, err := client.PublishAsync(ctx, m); err != nil {
+			return err // m was not accepted
+		}
+	}
+	return client.Flush(ctx) // nil: the broker has them all
+}
+
+// docs/sizing.md
+func _() error {
+	s, err := ferry.Size(ferry.Workload{Rate: 2000, HandlerTime: 150 * time.Millisecond, Headroom: 0.25})
+	if err != nil {
+		return err
+	}
+	fmt.Println(s.Instances, s.Concurrency, s.Partitions) // 6 63 6
+	return nil
+}
+
+// docs/status.md
+func _(ctx context.Context, cfg config.Config, plot func(string, time.Time, int64)) error {
+	admin, err := ferry.NewAdmin(cfg) // or client.Admin()
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+
+	// admin.Status takes the same options, and returns one report.
+	for report, err := range admin.WatchStatus(ctx, ferry.StatusOptions{Interval: 5 * time.Second}) {
+		if err != nil {
+			return err // bad options; the end of ctx just ends the loop
+		}
+		for _, s := range report {
+			if s.Backlog != nil {
+				plot(s.Subscription, s.Time, *s.Backlog)
+			}
+		}
+	}
+	return nil
+}
+
+// docs/telemetry.md
+func _(ctx context.Context, spanExporter sdktrace.SpanExporter) error {
+	exporter, err := prometheus.New() // go.opentelemetry.io/otel/exporters/prometheus
+	if err != nil {
+		return err
+	}
+	client, err := ferry.Open(ctx, "ferry.yaml",
+		ferry.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))),
+		ferry.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithBatcher(spanExporter))))
+	if err != nil {
+		return err
+	}
+	return client.Close()
+}
+
+// docs/transactions.md
+func _(client *ferry.Client, db *sql.DB) error {
+	err := client.Handle("ledger", idempotency.InTx(db, func(ctx context.Context, tx *sql.Tx, m *ferry.Message) error {
+		_, err := tx.ExecContext(ctx, `UPDATE accounts SET payments = payments + 1 WHERE id = $1`, string(m.Key))
+		if err != nil {
+			return err // rolled back, then retried
+		}
+		return client.Outbox().Add(ctx, tx, &ferry.Message{Topic: "receipts", Key: m.Key, Body: m.Body})
+	}))
+	return err
+}
