@@ -1,0 +1,3 @@
+// Package migrating holds the tests of what docs/migrating.md says about Watermill.
+// They are in this module so that the library does not depend on it.
+package migrating
