@@ -1,53 +1,165 @@
 package ferry_test
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 )
 
-const module = "github.com/ferry/ferry/"
+// The rules of imports are the tables of ARCHITECTURE.md, which these tests read.
+
+const module = "github.com/ferry/ferry"
+
+var (
+	driverPrefixes = map[string]string{
+		"sarama": "github.com/IBM/", "amqp091": "github.com/rabbitmq/", "aws": "github.com/aws/",
+		"sqlite": "modernc.org/", "pgx": "github.com/jackc/",
+	}
+	exporterPrefixes = []string{"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "github.com/prometheus/"}
+	backquoted       = regexp.MustCompile("`([^`]+)`")
+)
 
 func TestImportsPointDown(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	deps := map[string][]string{}
-	for line := range strings.Lines(string(out)) {
-		fields := strings.Fields(line)
-		deps[strings.TrimPrefix(fields[0], module)] = fields[1:]
-	}
-
-	const kafka, amqp, aws, sqlite, pgx = "github.com/IBM/", "github.com/rabbitmq/", "github.com/aws/", "modernc.org/", "github.com/jackc/"
-	drivers := []string{kafka, amqp, aws, sqlite, pgx, module + "adapters/"}
-	engine := []string{module + "consumer", module + "idempotency", module + "retry", module + "deadletter", module + "producer"}
-	for pkg, banned := range map[string][]string{
-		strings.TrimSuffix(module, "/"): {"go.opentelemetry.io/otel/sdk", "go.opentelemetry.io/otel/exporters", "github.com/prometheus/"},
-
-		"message":              {"github.com/", "golang.org/"},
-		"config":               drivers,
-		"consumer":             drivers,
-		"producer":             drivers,
-		"producer/outbox":      {kafka, amqp, aws, module + "adapters/", module + "consumer", module + "idempotency"},
-		"deadletter":           drivers,
-		"idempotency":          drivers,
-		"idempotency/postgres": {kafka, amqp, aws, sqlite, module + "adapters"},
-		"idempotency/sqlite":   {kafka, amqp, aws, pgx, module + "adapters"},
-		"adapters/kafka":       slices.Concat(engine, []string{amqp, aws, sqlite, pgx}),
-		"adapters/rabbitmq":    slices.Concat(engine, []string{kafka, aws, sqlite, pgx}),
-		"adapters/sqs":         slices.Concat(engine, []string{kafka, amqp, sqlite, pgx}),
-		"adapters/local":       slices.Concat(engine, []string{kafka, amqp, aws, pgx}),
-		"adapters/memory":      slices.Concat(engine, drivers),
-	} {
-		if len(deps[pkg]) == 0 {
-			t.Errorf("package %s is gone", pkg)
+	packages, reach := modulePackages(t), map[string][]string{}
+	for _, row := range slices.Backward(architectureTable(t, "| Package | Job | May import | Drivers |")) {
+		name := quotedNames(row[0])[0]
+		reach[name] = []string{name}
+		for _, below := range quotedNames(row[2]) {
+			if reach[below] == nil {
+				t.Errorf("the row of %s names %s, which has no row below it", name, below)
+			}
+			reach[name] = append(reach[name], reach[below]...)
 		}
-		for _, dep := range deps[pkg] {
-			if slices.ContainsFunc(banned, func(prefix string) bool { return strings.HasPrefix(dep, prefix) }) {
-				t.Errorf("%s links %s", pkg, dep)
+		for _, dep := range packages[name].Deps {
+			if packages[dep].public() && !slices.Contains(reach[name], dep) {
+				t.Errorf("%s links %s, which its row does not allow", name, dep)
+			}
+		}
+	}
+	for name, p := range packages {
+		if p.public() && reach[name] == nil {
+			t.Errorf("the public package %s has no row in ARCHITECTURE.md", name)
+		}
+	}
+}
+
+func TestPackagesLinkJustTheDriversOfTheirRows(t *testing.T) {
+	packages := modulePackages(t)
+	for _, row := range architectureTable(t, "| Package | Job | May import | Drivers |") {
+		name, listed := quotedNames(row[0])[0], strings.Split(row[3], ", ")
+		for driver, prefix := range driverPrefixes {
+			if packages[name].links(prefix) != slices.Contains(listed, driver) && row[3] != "all" {
+				t.Errorf("%s links %s: %v, but its row has the drivers %s", name, driver, packages[name].links(prefix), row[3])
+			}
+		}
+		if i := slices.IndexFunc(exporterPrefixes, packages[name].links); i >= 0 {
+			t.Errorf("%s links %s", name, exporterPrefixes[i])
+		}
+	}
+	for _, dep := range packages["message"].Imports {
+		if host, _, _ := strings.Cut(dep, "/"); strings.Contains(host, ".") || packages[dep].Name != "" {
+			t.Errorf("message imports %s, which is not in the standard library", dep)
+		}
+	}
+}
+
+func TestKeptPackagesHaveOnlyTheirImporters(t *testing.T) {
+	for _, row := range architectureTable(t, "| Package | Imported only by |") {
+		kept := quotedNames(row[0])[0]
+		for name, p := range modulePackages(t) {
+			if slices.Contains(p.Imports, kept) && !slices.Contains(quotedNames(row[1]), name) {
+				t.Errorf("%s imports %s, which is only for %s", name, kept, row[1])
 			}
 		}
 	}
 }
+
+func TestArchitectureNamesOnlyWhatExists(t *testing.T) {
+	for _, name := range quotedNames(architecture(t)) {
+		if _, err := os.Stat(name); err != nil && name != "ferry" {
+			t.Errorf("ARCHITECTURE.md names %s: %v", name, err)
+		}
+	}
+}
+
+func architecture(t *testing.T) string {
+	t.Helper()
+	page, err := os.ReadFile("ARCHITECTURE.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(page)
+}
+
+// architectureTable returns the cells of the rows under a heading line.
+func architectureTable(t *testing.T, heading string) (rows [][]string) {
+	t.Helper()
+	_, table, _ := strings.Cut(architecture(t), heading+"\n")
+	table, _, _ = strings.Cut(table, "\n\n")
+	for _, line := range strings.Split(table, "\n")[1:] {
+		cells := strings.Split(strings.Trim(line, "| "), " | ")
+		if len(cells) != strings.Count(heading, "|")-1 || len(quotedNames(cells[0])) != 1 {
+			t.Fatalf("ARCHITECTURE.md: a row needs one package, and a cell for each column: %s", line)
+		}
+		rows = append(rows, cells)
+	}
+	if len(rows) == 0 {
+		t.Fatalf("ARCHITECTURE.md has no table %s", heading)
+	}
+	return rows
+}
+
+func quotedNames(text string) (names []string) {
+	for _, match := range backquoted.FindAllStringSubmatch(text, -1) {
+		names = append(names, match[1])
+	}
+	return names
+}
+
+// A goPackage is one of the module's, without its tests. It names the module's
+// own packages as the page does.
+type goPackage struct {
+	Name, ImportPath string
+	Imports, Deps    []string
+}
+
+func (p goPackage) public() bool {
+	return p.Name != "" && p.Name != "main" && !slices.Contains(strings.Split(p.ImportPath, "/"), "internal")
+}
+
+func (p goPackage) links(prefix string) bool {
+	return slices.ContainsFunc(p.Deps, func(dep string) bool { return strings.HasPrefix(dep, prefix) })
+}
+
+func modulePackages(t *testing.T) map[string]goPackage {
+	t.Helper()
+	packages, err := listPackages()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return packages
+}
+
+var listPackages = sync.OnceValues(func() (map[string]goPackage, error) {
+	out, err := exec.Command("go", "list", "-json=Name,ImportPath,Imports,Deps", "./...").Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		err = fmt.Errorf("go list: %s", exit.Stderr)
+	}
+	out = bytes.ReplaceAll(out, []byte(`"`+module+`"`), []byte(`"ferry"`))
+	out = bytes.ReplaceAll(out, []byte(`"`+module+`/`), []byte(`"`))
+	packages := map[string]goPackage{}
+	for stream := json.NewDecoder(bytes.NewReader(out)); err == nil && stream.More(); {
+		var p goPackage
+		err = stream.Decode(&p)
+		packages[p.ImportPath] = p
+	}
+	return packages, err
+})
