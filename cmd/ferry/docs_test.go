@@ -138,7 +138,7 @@ func ferryCalls(script string) (calls []ferryCall) {
 	for _, at := range shellToken.FindAllStringIndex(script, -1) {
 		switch word := script[at[0]:at[1]]; {
 		case shellSkip.MatchString(word), call.args == nil && shellLead.MatchString(word):
-		case strings.Contains("\n|;&()", word):
+		case strings.Trim(word, "\n|;&()") == "":
 			if call.args != nil && ferryName.MatchString(call.args[0]) {
 				calls = append(calls, ferryCall{call.line, call.args[1:]})
 			}

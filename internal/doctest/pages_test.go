@@ -26,6 +26,8 @@ import (
 )
 
 // README.md
+//
+//nolint:revive // m is named for the reader
 func _[Order any](ctx context.Context, charge func(context.Context, string, Order) error) error {
 	client, err := ferry.Open(ctx, "ferry.yaml")
 	if err != nil {
@@ -139,6 +141,8 @@ func _(client *ferry.Client, mux *http.ServeMux) {
 }
 
 // docs/outbox.md
+//
+//nolint:errcheck // a deferred Rollback does nothing after Commit
 func _(ctx context.Context, client *ferry.Client, db *sql.DB, customer string, body []byte) error {
 	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {

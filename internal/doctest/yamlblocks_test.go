@@ -83,7 +83,7 @@ func hasKey(text string, keys ...string) bool {
 func TestCompletingAFragmentHidesNoMistake(t *testing.T) {
 	t.Setenv("FERRY_POLICY", "")
 	for text, want := range map[string]string{
-		"subscriptons:\n  a: {topics: [b]}\n":                         "11: subscriptons: unknown key",
+		"subscription:\n  a: {topics: [b]}\n":                         "11: subscription: unknown key",
 		"subscriptions:\n  a: {topics: [b], timeout: 30}\n":           "12: subscriptions.a.timeout",
 		"subscriptions:\n  a: {topics: [b], sqs: {visibility: 1s}}\n": "12: subscriptions.a.sqs.visibility",
 		"rabbitmq: {heartbeat: 1ms}\n":                                "11: rabbitmq.heartbeat",

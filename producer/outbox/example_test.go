@@ -54,7 +54,7 @@ func Example() {
 		if err != nil {
 			return err
 		}
-		defer tx.Rollback()
+		defer func() { _ = tx.Rollback() }()
 		if err := box.Add(ctx, tx, &message.Message{ID: id, Topic: "orders"}); err != nil {
 			return err
 		}
