@@ -1,0 +1,138 @@
+package ferrytest
+
+import (
+	"context"
+	"time"
+
+	"github.com/ferry/ferry/config"
+)
+
+// longestStep keeps a long wait from looking like a hang.
+const longestStep = 10 * time.Minute
+
+// Advance moves the clock on by d, and runs all that comes due. It goes further
+// only to let a handler finish or a batch fill.
+func (k *Kit) Advance(d time.Duration) {
+	k.t.Helper()
+	if d < 0 {
+		k.t.Fatalf("ferrytest: the clock cannot go back by %s", -d)
+	}
+	k.pass(time.Now().Add(d), false)
+}
+
+// Settle moves the clock on until no message is [Retrying] or [Waiting]. So it
+// runs a failing message's whole schedule.
+func (k *Kit) Settle() {
+	k.t.Helper()
+	k.pass(time.Now(), true)
+}
+
+func (k *Kit) catchUp() {
+	k.t.Helper()
+	k.Advance(0)
+}
+
+// pass lets time pass until end, and then until nothing is under way or, with all
+// set, nothing is left.
+func (k *Kit) pass(end time.Time, all bool) {
+	k.t.Helper()
+	if k.crashed { // a check is measuring, and may read through the kit
+		return
+	}
+	defer k.journal.end(k.t)
+	k.journal.begin()
+	k.start()
+	limit, outcomes, since := stallLimit(k.cfg), -1, time.Now()
+	for {
+		view, now := k.look(), time.Now()
+		if view.outcomes != outcomes {
+			outcomes, since = view.outcomes, now
+		}
+		awaited := view.busy
+		if awaited == nil && all && view.due.IsZero() {
+			awaited = view.held
+		}
+		var wake time.Time
+		switch {
+		case awaited != nil:
+			if wake = since.Add(limit); !now.Before(wake) {
+				k.failStalled(awaited, limit)
+			}
+		case all && !view.due.IsZero():
+			wake = view.due
+		case now.Before(end):
+			wake = end
+		default:
+			return
+		}
+		select {
+		case <-k.journal.changed:
+		case <-time.After(min(wake.Sub(now), longestStep)):
+		}
+		if awaited == nil {
+			since = time.Now()
+		}
+	}
+}
+
+// look waits for all that can happen without time passing.
+func (k *Kit) look() view {
+	k.t.Helper()
+	for {
+		k.bubble.wait()
+		if fault := k.journal.firstFault(); fault != "" {
+			k.t.Fatal("ferrytest: " + fault)
+		}
+		if !k.journal.takeRelayTurn() || !k.relay() {
+			return k.journal.view()
+		}
+	}
+}
+
+// relay empties the outbox, and reports whether there was anything in it. A relay
+// that stayed running would poll through every hour that passes, and on PostgreSQL
+// its wait for commits would stop the clock.
+func (k *Kit) relay() bool {
+	k.t.Helper()
+	if k.cfg.Outbox.Store == "" {
+		return false
+	}
+	backlog, err := k.client.Outbox().Backlog(k.t.Context())
+	if err == nil && backlog.Waiting > 0 {
+		stopped, stop := context.WithCancel(context.Background())
+		stop() // so it returns once it has published what is ready
+		err = k.client.Outbox().Relay(stopped, k.client)
+	}
+	if err != nil {
+		k.t.Fatalf("ferrytest: relay the outbox: %v", err)
+	}
+	return backlog.Waiting > 0
+}
+
+// stallLimit is longer than a sound service goes without an outcome. A batch that
+// times out runs again in halves, so one timeout would not do.
+func stallLimit(cfg config.Config) time.Duration {
+	var longest time.Duration
+	for _, s := range cfg.Subscriptions {
+		d := 20*(s.Timeout+s.Batch.Wait) + s.Breaker.Cooldown
+		if s.RateLimit > 0 {
+			d += time.Duration(float64(time.Second) / s.RateLimit)
+		}
+		longest = max(longest, d)
+	}
+	return longest + time.Minute
+}
+
+func (k *Kit) failStalled(r *record, limit time.Duration) {
+	k.t.Helper()
+	if r.running {
+		k.t.Fatalf("ferrytest: the handler of %s has not returned from message %s after %s, and its timeout is %s: "+
+			"have it return when its context ends\n\n%s",
+			r.Subscription, r.Message.ID, limit, k.cfg.Subscriptions[r.Subscription].Timeout, k.bubble.handlerStacks())
+	}
+	why := "if the subscription is paused, call Resume on the client"
+	if err := k.client.Health(); err != nil {
+		why = err.Error()
+	}
+	k.t.Fatalf("ferrytest: message %s at %s has had no outcome for %s: %s", r.Message.ID, r.Subscription, limit, why)
+}

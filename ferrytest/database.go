@@ -1,0 +1,163 @@
+package ferrytest
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/pgdb"
+	"github.com/ferry/ferry/producer/outbox"
+)
+
+const schemaTimeout = 10 * time.Second
+
+// A database holds the dedupe table, the outbox and the test's own tables. A nil
+// one leaves the dedupe table in memory.
+type database struct {
+	url    string
+	file   string // on SQLite
+	schema string // on PostgreSQL
+
+	db   *sql.DB
+	pool *pgxpool.Pool
+}
+
+// DB returns the database of [WithSQLite] or [WithPostgres], for the test's tables
+// and its handlers' transactions. The kit closes it.
+func (k *Kit) DB() *sql.DB {
+	k.t.Helper()
+	if k.db == nil {
+		k.t.Fatal("ferrytest: there is no database: pass ferrytest.WithSQLite or WithPostgres to Run")
+	}
+	return k.db.db
+}
+
+// Pool is [Kit.DB] for pgx.
+func (k *Kit) Pool() *pgxpool.Pool {
+	k.t.Helper()
+	if k.db == nil || k.db.pool == nil {
+		k.t.Fatal("ferrytest: there is no PostgreSQL database: pass ferrytest.WithPostgres to Run")
+	}
+	return k.db.pool
+}
+
+// newDatabase is called outside the bubble, so that a test that hangs leaves no schema.
+func newDatabase(t *testing.T, cfg config.Config, o options) (*database, error) {
+	switch {
+	case o.sqlite && o.postgres != nil:
+		return nil, errors.New("a kit has one database: pass WithSQLite or WithPostgres, not both")
+	case o.postgres != nil:
+		return newSchema(t, *o.postgres)
+	case o.sqlite || cfg.Outbox.Store != "":
+		// A test's name is in the path of t.TempDir, and may not suit a URL.
+		dir, err := os.MkdirTemp("", "ferrytest")
+		t.Cleanup(func() { _ = os.RemoveAll(dir) }) // it is only a temporary folder
+		file := filepath.Join(dir, "test.db")
+		return &database{url: "sqlite://" + file, file: file}, err
+	}
+	return nil, nil
+}
+
+func newSchema(t *testing.T, url string) (*database, error) {
+	if !strings.HasPrefix(scheme(url), "postgres") {
+		return nil, errors.New("WithPostgres needs a postgres:// URL: skip the test where there is no server")
+	}
+	settings, err := pgdb.ParseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("the URL of WithPostgres: %w", err)
+	}
+	exec := func(statement string) error {
+		ctx, cancel := context.WithTimeout(context.Background(), schemaTimeout)
+		defer cancel()
+		conn, err := pgx.ConnectConfig(ctx, settings.ConnConfig)
+		if err == nil {
+			defer conn.Close(ctx)
+			_, err = conn.Exec(ctx, statement)
+		}
+		if err != nil {
+			return fmt.Errorf("%s on %s: %w", statement, pgdb.Name(settings), err)
+		}
+		return nil
+	}
+	d := &database{url: url, schema: "ferrytest_" + strings.ToLower(rand.Text())}
+	if err := exec("CREATE SCHEMA " + d.schema); err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() {
+		if err := exec("DROP SCHEMA " + d.schema + " CASCADE"); err != nil {
+			t.Errorf("ferrytest: %v", err)
+		}
+	})
+	return d, nil
+}
+
+// place moves the tables that cfg has into d.
+func (d *database) place(cfg config.Config) config.Config {
+	url := "memory://"
+	if d != nil {
+		url, cfg.Tables.Schema = d.url, d.schema
+	}
+	if store := &cfg.Idempotency.Store; *store != "" && *store != "none" {
+		*store = url
+	}
+	if cfg.Outbox.Store != "" {
+		cfg.Outbox = config.Outbox{Store: url, Relay: config.RelayExternal} // the kit relays
+	}
+	return cfg
+}
+
+// open is called inside the bubble, which the pools' channels must belong to.
+func (d *database) open(t *testing.T, cfg config.Config, log *slog.Logger) (err error) {
+	if d == nil {
+		return nil
+	}
+	if cfg.Topology = config.TopologyCreate; cfg.Outbox.Store != "" {
+		box, err := outbox.Open(t.Context(), cfg, outbox.Options{Logger: log})
+		if err == nil {
+			err = box.Close()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if d.file != "" {
+		dsn := url.URL{
+			Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(d.file), "/"),
+			RawQuery: "_pragma=busy_timeout(10000)&_pragma=synchronous(OFF)&_txlock=immediate",
+		}
+		d.db, err = sql.Open("sqlite", dsn.String())
+	} else if d.pool, err = d.newPool(t.Context()); err == nil {
+		t.Cleanup(d.pool.Close)
+		d.db = stdlib.OpenDBFromPool(d.pool)
+	}
+	if err == nil {
+		t.Cleanup(func() { _ = d.db.Close() }) // the data is thrown away
+	}
+	return err
+}
+
+func (d *database) newPool(ctx context.Context) (*pgxpool.Pool, error) {
+	settings, err := pgdb.ParseURL(d.url)
+	if err != nil {
+		return nil, err
+	}
+	settings.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, `SELECT set_config('search_path', $1 || ', ' || current_setting('search_path'), false)`, d.schema)
+		return err
+	}
+	return pgxpool.NewWithConfig(ctx, settings)
+}

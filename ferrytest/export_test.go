@@ -1,0 +1,3 @@
+package ferrytest
+
+var LoopBase = &loopBase

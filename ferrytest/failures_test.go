@@ -1,0 +1,152 @@
+package ferrytest_test
+
+import (
+	"context"
+	"database/sql"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/ferrytest"
+	"github.com/ferry/ferry/idempotency"
+)
+
+// A mistake is a test that must fail, and say so in these words.
+type mistake struct {
+	want           string
+	config, policy string // by default, the service's
+	opts           []ferrytest.Option
+	handler        func(*ferrytest.Kit) ferry.HandlerFunc // of billing; by default it succeeds
+	test           func(*testing.T, *ferrytest.Kit)       // by default it delivers a message
+}
+
+func always(h ferry.HandlerFunc) func(*ferrytest.Kit) ferry.HandlerFunc {
+	return func(*ferrytest.Kit) ferry.HandlerFunc { return h }
+}
+
+func checkWith(effect func(*ferrytest.Kit) int) func(*testing.T, *ferrytest.Kit) {
+	return func(_ *testing.T, kit *ferrytest.Kit) {
+		kit.CheckIdempotent("billing", &ferry.Message{ID: "o-1"}, func() int { return effect(kit) })
+	}
+}
+
+func receipts(kit *ferrytest.Kit) int { return len(kit.Published("receipts")) }
+
+func publishTo(topic string) func(*ferrytest.Kit) ferry.HandlerFunc {
+	return func(kit *ferrytest.Kit) ferry.HandlerFunc {
+		return func(ctx context.Context, _ *ferry.Message) error {
+			return kit.Client().Publish(ctx, &ferry.Message{Topic: topic})
+		}
+	}
+}
+
+var hasty = []ferrytest.Option{ferrytest.WithPatience(500 * time.Millisecond)}
+
+var mistakes = map[string]mistake{
+	"limit":        {want: "attempts: is 6 by default, but the policy allows no more than 3", config: "broker: ${NO_BROKER}" + billing, policy: "limits: {brokers: [sqs], attempts: {max: 3}}"},
+	"broker":       {want: "is rabbitmq, but the policy allows only kafka", config: "broker: amqp://${NO_HOST}/" + billing, policy: "limits: {brokers: [kafka]}"},
+	"fixed-broker": {want: "is local, but the policy allows only kafka", config: "broker: local://b.db # not ${BROKER}" + billing, policy: "limits: {brokers: [kafka]}"},
+	"topology":     {want: "is create by default, but the policy allows only verify", config: "broker: memory://" + billing, policy: "limits: {topology: verify}"},
+	"adapter":      {want: "fanout=sns", config: "broker: sqs://eu-west-1\nidempotency: {store: none}\nsubscriptions: {a: {topics: [t]}, b: {topics: [t]}}"},
+	"misspelt":     {want: "ferry.yaml:2: brocker", config: "broker: memory://\nbrocker: x" + billing},
+	"no-policy":    {want: "ferrytest.WithPolicy", config: "broker: memory://\npolicy: ${NO_POLICY}" + billing},
+	"no-url":       {want: "WithPostgres needs a postgres:// URL", opts: []ferrytest.Option{ferrytest.WithPostgres("")}},
+
+	"subscription": {want: `no subscription "biling": add it, or use one of audit, billing`, test: func(_ *testing.T, kit *ferrytest.Kit) { kit.Deliver("biling", &ferry.Message{}) }},
+	"no-handler":   {want: "subscription mail has no handler: register one", test: func(_ *testing.T, kit *ferrytest.Kit) { kit.Deliver("mail", &ferry.Message{}) }},
+	"topic":        {want: `does not read the topic "order": set the message's Topic to one of orders`, test: func(_ *testing.T, kit *ferrytest.Kit) { kit.Deliver("billing", &ferry.Message{Topic: "order"}) }},
+	"too-large": {want: "message too large", test: func(_ *testing.T, kit *ferrytest.Kit) {
+		kit.Deliver("billing", &ferry.Message{Body: make([]byte, 5<<20)})
+	}},
+	"no-database": {want: "there is no database: pass", test: func(_ *testing.T, kit *ferrytest.Kit) { kit.DB() }},
+	"want":        {want: "want done, but message o-1 at billing is retrying after 1s: card declined", handler: always(fail(errDeclined))},
+	"log":         {want: `msg="an attempt failed; retrying"`, handler: always(fail(errDeclined))},
+	"loop":        {want: "handlers keep publishing to orders", handler: publishTo("orders")},
+	"own-run": {want: "leave Client.Run and Client.Close to the kit", test: func(t *testing.T, kit *ferrytest.Kit) {
+		go func() { _ = kit.Client().Run(t.Context()) }()
+		kit.Settle()
+	}},
+	"paused": {want: "call Resume", test: func(t *testing.T, kit *ferrytest.Kit) {
+		must(t, kit.Client().Pause("billing"))
+		kit.Deliver("billing", &ferry.Message{})
+		kit.Settle()
+	}},
+	"own-database": {want: "pass ferrytest.WithSQLite or WithPostgres to Run", handler: always(idempotency.InTx(nil, func(context.Context, *sql.Tx, *ferry.Message) error { return nil }).Handle)},
+
+	"never-returns": {want: "has not returned from message o-1", handler: always(func(context.Context, *ferry.Message) error { select {} })},
+	"leak":          {want: "still there at its end", test: func(*testing.T, *ferrytest.Kit) { go func() { select {} }() }},
+	"deadlock":      {want: "waits for something that nothing will do", test: func(*testing.T, *ferrytest.Kit) { select {} }},
+	"endless-wait":  {want: "waits for something that nothing will do", opts: hasty, test: func(_ *testing.T, kit *ferrytest.Kit) { kit.Settle(); select {} }},
+	"httptest": {want: "use kit.Serve in place of httptest.NewServer", opts: hasty, test: func(_ *testing.T, kit *ferrytest.Kit) {
+		defer httptest.NewServer(http.NotFoundHandler()).Close()
+		kit.Settle()
+	}},
+
+	"repeats":     {want: "is not idempotent: when message o-1 ran again after a crash, its effect was repeated: 0 at first, 1 after one run and 2 after two", handler: publishTo("receipts"), test: checkWith(receipts)},
+	"no-effect":   {want: "left the effect at 0, so the check would prove nothing", test: checkWith(receipts)},
+	"first-fails": {want: "the check needs a message that succeeds", handler: always(fail(errDeclined)), test: checkWith(receipts)},
+	"new-id":      {want: "it published to receipts under a new ID", handler: publishTo("receipts"), test: func(_ *testing.T, kit *ferrytest.Kit) { kit.CheckIdempotent("billing", &ferry.Message{}, nil) }},
+	"second-fails": {want: "Have it return nil for work that is done already", test: checkWith(receipts), handler: func(kit *ferrytest.Kit) ferry.HandlerFunc {
+		var again bool
+		return func(ctx context.Context, m *ferry.Message) error {
+			if again {
+				return errDeclined
+			}
+			again = true
+			return publishTo("receipts")(kit)(ctx, m)
+		}
+	}},
+	"never-ran": {want: "there was nothing to crash", test: func(_ *testing.T, kit *ferrytest.Kit) {
+		m := &ferry.Message{}
+		kit.Deliver("billing", m)
+		kit.Crash("billing", m)
+	}},
+}
+
+func (m mistake) make(t *testing.T) {
+	path := service
+	if m.config != "" {
+		path = write(t, m.config, m.policy)
+	}
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		if m.handler == nil {
+			m.handler = always(succeed)
+		}
+		handle(t, kit, "billing", m.handler(kit))
+		if m.test == nil {
+			kit.Deliver("billing", &ferry.Message{ID: "o-1"}).Want(ferrytest.Done)
+		} else {
+			m.test(t, kit)
+		}
+	}, m.opts...)
+}
+
+// A failure cannot be taken back, so the mistakes are made in a process of their own.
+func TestAMistakeFailsItsOwnTestAndNamesTheWayOut(t *testing.T) {
+	const variable = "FERRYTEST_MAKE_MISTAKES"
+	if os.Getenv(variable) != "" {
+		*ferrytest.LoopBase = 100
+		for name, m := range mistakes {
+			t.Run(name, m.make)
+		}
+		return
+	}
+	t.Parallel()
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
+	cmd.Env = append(os.Environ(), variable+"=1")
+	out, _ := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != 1 || strings.Contains(string(out), "DATA RACE") {
+		t.Fatalf("%s\n%s", cmd.ProcessState, out)
+	}
+	for name, m := range mistakes {
+		_, said, _ := strings.Cut(string(out), "--- FAIL: "+t.Name()+"/"+name+" ")
+		if said, _, _ = strings.Cut(said, "--- FAIL"); !strings.Contains(said, m.want) {
+			t.Errorf("%s: want %q in:\n%s", name, m.want, said)
+		}
+	}
+}

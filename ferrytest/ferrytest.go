@@ -1,0 +1,192 @@
+// Package ferrytest tests a service's handlers under the service's own config,
+// with no broker and no waiting.
+//
+// [Run] gives a test a real [ferry.Client] whose broker and dedupe store are in
+// memory, inside a [testing/synctest] bubble, where an hour passes at once. The
+// engine is the real one, so the policy, the types filter, the key rule, the
+// timeout, the retry schedule, the ordering, the breaker and the batches are
+// those of the config.
+//
+//	func TestAnOrderIsCharged(t *testing.T) {
+//		ferrytest.Run(t, "ferry.yaml", func(t *testing.T, kit *ferrytest.Kit) {
+//			if err := register(kit.Client()); err != nil {
+//				t.Fatal(err)
+//			}
+//			kit.Deliver("billing", &ferry.Message{Body: order}).Want(ferrytest.Done)
+//		})
+//	}
+//
+// The bubble's clock stands still while anything in it waits on a socket. So use
+// [Kit.Serve] in place of httptest.NewServer, and open and close databases inside
+// the test's function. docs/testing-handlers.md has the limits.
+package ferrytest
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/ferry/ferry"
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/open"
+)
+
+// An Option changes what [Run] sets up.
+type Option func(*options)
+
+type options struct {
+	client   []ferry.Option
+	policy   string
+	sqlite   bool
+	postgres *string
+	patience time.Duration
+}
+
+// WithClient passes options to the client, such as its middleware.
+func WithClient(opts ...ferry.Option) Option {
+	return func(o *options) { o.client = append(o.client, opts...) }
+}
+
+// WithPolicy replaces the config's policy file and FERRY_POLICY, for a service
+// whose policy is at a path that only its servers have.
+func WithPolicy(path string) Option { return func(o *options) { o.policy = path } }
+
+// WithSQLite keeps the dedupe table and the outbox in a new SQLite file, for
+// handlers that use idempotency.InTx or Complete on [Kit.DB]. It is the default
+// for a config that has an outbox.
+func WithSQLite() Option { return func(o *options) { o.sqlite = true } }
+
+// WithPostgres is [WithSQLite] on a real server, in a new schema that is dropped
+// when the test ends. The schema comes first in the search path of [Kit.DB] and
+// [Kit.Pool], so the tables that a test creates are its own too.
+func WithPostgres(url string) Option { return func(o *options) { o.postgres = &url } }
+
+// WithPatience sets how much real time may pass with no progress before the test
+// fails as hung. Default: 10s.
+func WithPatience(d time.Duration) Option { return func(o *options) { o.patience = d } }
+
+// A Kit is one service under test. Its methods are for the goroutine of the
+// test's function, and fail the test if they are misused.
+type Kit struct {
+	t       *testing.T
+	bubble  *bubble
+	cfg     config.Config
+	db      *database // nil if there is none
+	journal *journal
+	broker  *broker
+	client  *ferry.Client
+	running *run
+	crashed bool // it is not running, and is not to until the restart
+}
+
+// Run calls test with a kit for the config at path, inside a synctest bubble. So
+// call t.Parallel and t.Run around it, not in it.
+//
+// The test fails if the config or its policy would stop the service's start. Its
+// brokers and databases are never contacted, and a setting whose variables are
+// not set keeps its default. Ferry's log goes to the test's output.
+func Run(t *testing.T, path string, test func(*testing.T, *Kit), opts ...Option) {
+	t.Helper()
+	o := options{patience: 10 * time.Second}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	cfg, err := load(t, path, o.policy)
+	if err != nil {
+		t.Fatalf("ferrytest: the service would not start:\n%v", err)
+	}
+	db, err := newDatabase(t, cfg, o)
+	if err != nil {
+		t.Fatalf("ferrytest: %v", err)
+	}
+	b := newBubble(t, o.patience)
+	b.run(func(t *testing.T) {
+		t.Helper()
+		k := &Kit{t: t, bubble: b, cfg: db.place(cfg), db: db}
+		if err := k.open(o.client); err != nil {
+			t.Fatalf("ferrytest: the service would not start:\n%v", err)
+		}
+		defer k.stop() // before the cleanups close what handlers use
+		test(t, k)
+	})
+}
+
+func (k *Kit) open(opts []ferry.Option) (err error) {
+	ctx := k.t.Context()
+	log := slog.New(slog.NewTextHandler(k.bubble, nil))
+	k.journal = newJournal(k.cfg, k.bubble)
+	if k.broker, err = newBroker(k.cfg, k.journal); err != nil {
+		return err
+	}
+	if err := k.db.open(k.t, k.cfg, log); err != nil {
+		return err
+	}
+	store, err := openStore(ctx, k.cfg, k.journal, log)
+	if err != nil {
+		return err
+	}
+	ctx = open.WithStandIn(ctx, open.StandIn{Broker: k.broker, Store: store})
+	if k.client, err = ferry.New(ctx, k.cfg, slices.Concat([]ferry.Option{ferry.WithLogger(log)}, opts)...); err != nil {
+		if store != nil {
+			_ = store.Close() // err says more
+		}
+		return err
+	}
+	k.t.Cleanup(func() {
+		if err := k.client.Close(); err != nil {
+			k.t.Errorf("ferrytest: close the client: %v", err)
+		}
+	})
+	return nil
+}
+
+// Client returns the service's client. Register handlers on it before the first
+// delivery, and leave its Run and Close to the kit.
+func (k *Kit) Client() *ferry.Client { return k.client }
+
+// A run is one life of the service's process.
+type run struct {
+	cancel context.CancelFunc
+	ended  chan error
+}
+
+// start runs the client, unless the kit is doing so or it has no handlers.
+func (k *Kit) start() {
+	k.t.Helper()
+	const way = "have the wiring register its handlers, and leave Client.Run and Client.Close to the kit"
+	k.bubble.wait()
+	if k.running != nil {
+		if len(k.running.ended) > 0 {
+			k.t.Fatal("ferrytest: the client has stopped: " + way)
+		}
+		return
+	}
+	if len(k.journal.handled()) > 0 {
+		k.t.Fatal("ferrytest: the test has run the client itself: " + way)
+	}
+	k.launch()
+}
+
+func (k *Kit) launch() {
+	ctx, cancel := context.WithCancel(context.Background())
+	r := &run{cancel: cancel, ended: make(chan error, 1)}
+	go func() { r.ended <- k.client.Run(ctx) }()
+	if k.bubble.wait(); len(r.ended) == 0 {
+		k.running = r
+	} else {
+		cancel() // there is nothing to run, and a test can still see what is published
+	}
+}
+
+func (k *Kit) stop() {
+	k.t.Helper()
+	if r := k.running; r != nil {
+		k.running = nil
+		r.cancel()
+		if err := <-r.ended; err != nil && !k.t.Failed() {
+			k.t.Errorf("ferrytest: stop the client: %v", err)
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package ferrytest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/internal/endpoint"
+	"github.com/ferry/ferry/internal/open"
+)
+
+// placeholders has a URL for each kind of broker. None is ever contacted: the kind
+// alone matters, since the policy and the choice of its rules depend on it.
+var placeholders = []string{"memory://", "local://unused", "kafka://unused.invalid:9092", "amqp://unused.invalid/", "sqs://eu-west-1"}
+
+// An inspection is what ferry check says of a config.
+type inspection struct {
+	cfg      *config.Config // resolved; nil if it is invalid or its broker is unknown
+	errors   []config.Finding
+	defaults []config.Finding // the settings whose variables are not set
+}
+
+// load returns the config at path, once it has passed all that a start would
+// check before it connects. The policy stays whole, and the client applies it again.
+func load(t *testing.T, path, policy string) (config.Config, error) {
+	t.Helper()
+	in := inspect(path, config.InspectOptions{Policy: policy, Adapter: checkAdapter})
+	if in.cfg == nil && len(in.errors) == 0 || in.isLaptopBroker() {
+		in = inspectOnAnyBroker(path, policy)
+	}
+	if err := in.err(); err != nil {
+		return config.Config{}, err
+	}
+	for _, f := range in.defaults {
+		t.Logf("ferrytest: %s keeps its default, since its variable is not set", f.Key)
+	}
+	cfg := *in.cfg
+	kind := strings.Replace(scheme(cfg.Broker), "amqps", "amqp", 1)
+	cfg.Broker = placeholders[slices.IndexFunc(placeholders, func(url string) bool { return scheme(url) == kind })]
+	cfg.Topology = config.TopologyVerify // which every policy allows: the kit makes what is needed
+	return cfg, nil
+}
+
+func inspect(path string, opts config.InspectOptions) (in inspection) {
+	check := opts.Adapter
+	opts.Adapter = func(cfg config.Config) error {
+		if in.cfg = &cfg; check == nil {
+			return nil
+		}
+		return check(cfg)
+	}
+	report := config.Inspect(path, opts)
+	if report.Kind != "config" {
+		in.errors = []config.Finding{{File: path, Text: "is a policy: name the service's config, and pass this to WithPolicy"}}
+		return in
+	}
+	for _, f := range report.Findings {
+		switch {
+		case f.File == report.Policy: // a key that this Ferry does not know, which stops no service
+		case f.Severity == config.SeverityError:
+			in.errors = append(in.errors, f)
+		case f.Severity == config.SeverityUnchecked && shapesHandling(f.Key):
+			in.defaults = append(in.defaults, f)
+		}
+	}
+	return in
+}
+
+func shapesHandling(key string) bool {
+	return strings.HasPrefix(key, "subscriptions.") && !strings.HasSuffix(key, ".group") && !strings.Contains(key, ".topics[") &&
+		!slices.ContainsFunc([]string{".kafka.", ".rabbitmq.", ".sqs."}, func(block string) bool { return strings.Contains(key, block) })
+}
+
+// checkAdapter does no I/O.
+func checkAdapter(cfg config.Config) error {
+	broker, err := open.Broker(cfg, open.Options{Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	return broker.Close(context.Background())
+}
+
+// inspectOnAnyBroker is for a config that leaves its broker to a variable. It
+// takes the first kind that passes, or else the first that the policy allows.
+func inspectOnAnyBroker(path, policy string) inspection {
+	var failed []inspection
+	for _, url := range placeholders {
+		in := inspect(path, config.InspectOptions{Policy: policy, Broker: url})
+		if len(in.errors) == 0 {
+			return in
+		}
+		failed = append(failed, in)
+	}
+	return failed[max(slices.IndexFunc(failed, func(in inspection) bool { return in.brokerRefusal() == nil }), 0)]
+}
+
+func (in inspection) brokerRefusal() *config.Finding {
+	for _, f := range in.errors {
+		if f.Key == "broker" && f.Limit != nil {
+			return &f
+		}
+	}
+	return nil
+}
+
+// isLaptopBroker reports whether the policy refuses a broker that is only there
+// for development, as in ${BROKER:-local://.ferry/broker.db}.
+func (in inspection) isLaptopBroker() bool {
+	f := in.brokerRefusal()
+	if f == nil || in.cfg == nil || !slices.Contains([]string{"local", "memory"}, scheme(in.cfg.Broker)) {
+		return false
+	}
+	data, _ := os.ReadFile(f.File) // failing that, the refusal stands
+	lines := strings.Split(string(data), "\n")
+	if f.Line < 1 || f.Line > len(lines) {
+		return false
+	}
+	setting, _, _ := strings.Cut(lines[f.Line-1], " #")
+	return strings.Contains(setting, "${")
+}
+
+func (in inspection) err() error {
+	var errs []error
+	for _, f := range in.errors {
+		if f.Key == "policy" {
+			f.Text = strings.TrimSuffix(f.Text, ", or name the file with --policy") + "; a test can name a copy with ferrytest.WithPolicy"
+		}
+		errs = append(errs, errors.New(f.String()))
+	}
+	return errors.Join(errs...)
+}
+
+func scheme(url string) string {
+	e, _ := endpoint.Parse(url)
+	return e.Scheme
+}

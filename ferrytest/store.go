@@ -1,0 +1,87 @@
+package ferrytest
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/internal/open"
+)
+
+const forever = 100 * 365 * 24 * time.Hour
+
+// A store is a real one that forgets what a doomed process says.
+type store struct {
+	idempotency.Store
+	journal *journal
+	owners  sync.Map
+}
+
+type locker interface {
+	Lock(ctx context.Context, tx idempotency.Tx) error
+}
+
+// openStore returns nil under store: none.
+func openStore(ctx context.Context, cfg config.Config, j *journal, log *slog.Logger) (idempotency.Store, error) {
+	cfg.Topology = config.TopologyCreate
+	inner, err := open.Store(ctx, cfg, log)
+	if inner == nil {
+		return nil, err
+	}
+	s := &store{Store: inner, journal: j}
+	// The engine goes by the methods that a store has.
+	completer, isSQL := inner.(idempotency.Completer)
+	lock, isSQLite := inner.(locker)
+	switch {
+	case isSQLite:
+		return struct {
+			*store
+			idempotency.Completer
+			locker
+		}{s, completer, lock}, nil
+	case isSQL:
+		return struct {
+			*store
+			idempotency.Completer
+		}{s, completer}, nil
+	}
+	return s, nil
+}
+
+// Renew writes a lease once, and lets it last until its owner ends it. An hour of
+// heartbeats would be over a thousand commits.
+func (s *store) Renew(ctx context.Context, owner int64, lease time.Duration) error {
+	s.journal.bubble.haltIfAbandoned()
+	if lease == 0 {
+		return s.Store.Renew(ctx, owner, 0)
+	}
+	if _, written := s.owners.Load(owner); written {
+		return nil
+	}
+	err := s.Store.Renew(ctx, owner, forever)
+	if err == nil {
+		s.owners.Store(owner, true)
+	}
+	return err
+}
+
+func (s *store) Finish(ctx context.Context, batch []idempotency.Result) error {
+	var kept []idempotency.Result
+	var places []int
+	for i, r := range batch {
+		if !s.journal.isUnstored(r.Row) {
+			kept, places = append(kept, r), append(places, i)
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	err := s.Store.Finish(ctx, kept)
+	for i, r := range kept {
+		batch[places[i]] = r
+	}
+	return err
+}

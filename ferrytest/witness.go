@@ -1,0 +1,93 @@
+package ferrytest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/idempotency"
+	"github.com/ferry/ferry/message"
+)
+
+// The exported methods here are those of the witness in package consumer.
+
+func (j *journal) Handles(subscription string, held func() bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.held[subscription] = held
+}
+
+func (j *journal) Called(subscription string, m message.Origin, attempt int, key string) {
+	j.update(subscription, m, func(r *record) {
+		r.set(Waiting)
+		r.running, j.running = true, j.running+1
+		r.Attempts = append(r.Attempts, Attempt{Number: attempt, At: time.Since(r.published), Key: key})
+		if subscription == j.doomed {
+			j.unstored[idempotency.Row{Topic: r.topic, Group: j.cfg.Subscriptions[subscription].Group, Key: key}] = true
+		}
+	})
+}
+
+func (j *journal) Returned(subscription string, m message.Origin, text, stack string, err error) {
+	if stack != "" {
+		fmt.Fprintf(j.bubble, "%s: %s\n%s", subscription, text, stack)
+	}
+	err = errorOf(text, stack, err)
+	misplaced := errors.Is(err, idempotency.ErrWrongDatabase)
+	j.update(subscription, m, func(r *record) {
+		if !r.running { // the key function ended its goroutine
+			return
+		}
+		r.running, j.running, j.relayDue = false, j.running-1, true
+		r.Attempts[len(r.Attempts)-1].Err = err
+		if misplaced {
+			j.fault = cmp.Or(j.fault, "the handler of "+subscription+" has a transaction on another database than the kit's: "+
+				"pass ferrytest.WithSQLite or WithPostgres to Run, and give the handler kit.DB() or kit.Pool()")
+		}
+	})
+}
+
+func (j *journal) Failed(subscription string, m message.Origin, text, stack string, err error, reason string, delay time.Duration) {
+	err = errorOf(text, stack, err)
+	j.conclude(subscription, m, func(r *record) {
+		if r.set(Retrying); reason != "" {
+			r.set(Dead)
+		}
+		r.Err, r.Reason, r.Delay, r.due = err, deadletter.Reason(reason), delay, time.Now().Add(delay)
+	})
+}
+
+func (j *journal) Finished(subscription string, m message.Origin, duplicate bool) {
+	j.conclude(subscription, m, func(r *record) {
+		if r.set(Done); duplicate {
+			r.set(Duplicate)
+		}
+	})
+}
+
+func (j *journal) Filtered(subscription string, m message.Origin) {
+	j.conclude(subscription, m, func(r *record) { r.set(Filtered) })
+}
+
+func (j *journal) conclude(subscription string, m message.Origin, change func(*record)) {
+	j.bubble.progress.Add(1)
+	j.update(subscription, m, func(r *record) {
+		if j.outcomes++; subscription == j.doomed {
+			r.lost = true
+		} else {
+			change(r)
+		}
+	})
+}
+
+// update skips a message that has no record: a dead letter that was imported.
+func (j *journal) update(subscription string, m message.Origin, change func(*record)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if r := j.read[place{subscription, m}]; r != nil {
+		change(r)
+		j.touch(r)
+	}
+}
