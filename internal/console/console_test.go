@@ -93,6 +93,7 @@ func (s *site) open(admin *ferry.Admin, cfg config.Config, opts Options) {
 // withSite runs test on the memory broker, in fake time.
 func withSite(t *testing.T, access Access, test func(*site)) {
 	t.Helper()
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) { test(newSite(t, configFor("memory://", "prod"), Options{Access: access})) })
 }
 

@@ -85,12 +85,13 @@ func (c *Console) borrow(d *desk) *snapshot {
 	return d.snapshot
 }
 
-// need is borrow, but starts a scan if there is no snapshot, and waits a moment
-// for it so that a short list comes with no page in between.
+// need is borrow, but starts a scan if there is no snapshot or an empty one, which
+// is cheap to check. It waits a moment, so that a short list comes with no page in between.
 func (c *Console) need(d *desk) *snapshot {
 	c.mu.Lock()
 	var started *scan
-	if d.snapshot == nil && time.Since(d.failedAt) >= scanRetry && c.startScan(d) == nil {
+	s := d.snapshot
+	if (s == nil || len(s.entries) == 0 && time.Since(s.made) >= scanRetry) && time.Since(d.failedAt) >= scanRetry && c.startScan(d) == nil {
 		started = d.scan
 	}
 	c.mu.Unlock()

@@ -55,7 +55,8 @@ type job struct {
 
 	Selected int
 	DryRun   deadletter.Result
-	Groups   []group // of the letters that the dry run found
+	Groups   []group  // of the letters that the dry run found
+	IDs      []string // of those letters, if they are no more than a page
 	Result   deadletter.Result
 	Rate     float64
 
@@ -162,6 +163,7 @@ func (c *Console) startDryRun(d *desk, a action, what string, wanted selection) 
 
 func (c *Console) dryRun(ctx context.Context, d *desk, j *job, wanted selection) (conclude func()) {
 	plan, ks, t := selection{}, kinds{numbers: map[kind]uint16{}}, tally{}
+	var ids []string
 	note := func(l *deadletter.Letter) bool {
 		r := refOf(l)
 		if !wanted.take(r) {
@@ -169,12 +171,14 @@ func (c *Console) dryRun(ctx context.Context, d *desk, j *job, wanted selection)
 		}
 		n := ks.number(l, c.mask)
 		t.add(n, ks.list[n], died(l).UnixMicro())
-		plan[r]++
+		if plan[r]++; j.Selected <= pageSize {
+			ids = append(ids, brief(c.mask.text(l.ID), 255))
+		}
 		return true
 	}
 	result, err := j.run(d.queue, ctx, deadletter.Filter{Where: note}, deadletter.Options{DryRun: true, Progress: c.progress(&j.DryRun)})
 	return func() {
-		j.DryRun, j.Groups, j.Trouble = result, t.groups(), c.trouble(ctx, err)
+		j.DryRun, j.Groups, j.IDs, j.Trouble = result, t.groups(), ids, c.trouble(ctx, err)
 		if err == nil {
 			d.forget(wanted) // someone else has resolved these
 		}
@@ -206,7 +210,7 @@ func (c *Console) confirm(j *job, rate float64, from string) error {
 	j.Rate, j.Trouble = rate, ""
 	log := c.log.With("job", j.ID, "subscription", d.name, "letters", j.DryRun.Matched)
 	c.launch(d, j, running, func(ctx context.Context) func() {
-		log.Info(j.Verb+" began", "selection", j.What, "rate", rate, "from", from)
+		log.Info(j.Verb+" began", "selection", j.What, "ids", j.IDs, "rate", rate, "from", from)
 		return c.change(ctx, d, j, plan, log)
 	})
 	return nil

@@ -33,7 +33,10 @@ func TestEachKindOfSelectionTakesJustItsLetters(t *testing.T) {
 		s.wantLeft(3)
 
 		s.get("/jobs").says("60 of 60 finished", "7 of 7 finished", "2 chosen letters")
-		for _, want := range []string{`msg="replay began"`, `selection="one error group"`, "from=", `msg="discard finished"`, "letters=7 done=7"} {
+		for _, want := range []string{
+			`msg="replay began"`, "the group “order # is late”", `ids="[c0 c3]"`, "from=",
+			`msg="discard finished"`, "letters=7 done=7",
+		} {
 			if !strings.Contains(s.logged.String(), want) {
 				t.Errorf("the log lacks %s:\n%s", want, s.logged)
 			}
@@ -58,7 +61,7 @@ func TestConfirmationCoversOnlyWhatTheDryRunFound(t *testing.T) {
 	})
 }
 
-func TestOneOfTwoIdenticalLettersIsOne(t *testing.T) {
+func TestIdenticalLettersAreCountedApart(t *testing.T) {
 	withSite(t, Access{}, func(s *site) {
 		f, twin := s.faults(), letter("a", "late")
 		f.list = func(context.Context) iter.Seq2[deadletter.Letter, error] {
@@ -73,6 +76,7 @@ func TestOneOfTwoIdenticalLettersIsOne(t *testing.T) {
 			}
 			return r, nil
 		}
+		s.dryRun("replay", "").says("replay 2 of 2")
 		job := s.post("/dry-runs/billing?scope=ticked", "do", "replay", "letter", s.get("/letters/billing").refs()[0]).says("replay 1 of 2")
 		s.post(job.path + "/confirm").says("Replayed 1 of 1")
 		s.get("/letters/billing").says("Replay all 1…")

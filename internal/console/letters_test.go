@@ -23,7 +23,7 @@ func TestPagesShowEachLetterOnceTheNewestFirst(t *testing.T) {
 	withSite(t, Access{}, func(s *site) {
 		s.get("/letters/billing").says("No dead letters")
 		s.bury(numbered("a", 120, "is late")...)
-		s.post("/scans/billing")
+		time.Sleep(scanRetry) // an empty list is not believed for long
 		var keys []string
 		for next := []string{"/letters/billing?error=late"}; len(next) > 0; {
 			page := s.get(strings.TrimSuffix(next[0], "#letters"))

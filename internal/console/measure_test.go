@@ -35,13 +35,7 @@ func TestMeasure200000LettersOnKafka(t *testing.T) {
 	url, pid := s.startCommand("--broker", cfg.Broker, "--group", cfg.Subscriptions["billing"].Group)
 	list := url + "/letters/" + cfg.Subscriptions["billing"].Group
 
-	began := time.Now()
-	page := s.fetch(list)
-	for ; page.status == http.StatusAccepted; page = s.fetch(list) {
-		time.Sleep(100 * time.Millisecond)
-	}
-	page.says("of 200,000, the newest first").lacks("partial")
-	fmt.Printf("%-12s %7.1f s\n", "scan", time.Since(began).Seconds())
+	page := s.timeUntil("scan", http.MethodGet, list, "of 200,000, the newest first").lacks("partial")
 	for _, step := range [][3]string{
 		{"first page", "", "1–50 of 200,000"},
 		{"last page", "?page=4000", "199,951–200,000"},
@@ -53,13 +47,33 @@ func TestMeasure200000LettersOnKafka(t *testing.T) {
 		var times []time.Duration
 		for range 11 {
 			began := time.Now()
-			page := s.fetch(list + step[1])
+			page := s.fetch(http.MethodGet, list+step[1])
 			times = append(times, time.Since(began))
 			page.says(step[2])
 		}
 		slices.Sort(times)
 		fmt.Printf("%-12s %7.0f ms, the median of 11\n", step[0], times[5].Seconds()*1000)
 	}
+	s.printPeak(pid)
+
+	job := s.timeUntil("dry run", http.MethodPost, strings.Replace(list, "/letters/", "/dry-runs/", 1)+"?scope=matching&do=replay", "This would replay 200,000")
+	s.timeUntil("replay", http.MethodPost, job.path+"/confirm", "Replayed 200,000 of 200,000")
+	s.printPeak(pid)
+}
+
+// timeUntil makes a request, and loads the page that it leads to until that says text.
+func (s *site) timeUntil(step, method, url, text string) reply {
+	began := time.Now()
+	page := s.fetch(method, url)
+	for !strings.Contains(page.text(), text) && time.Since(began) < 5*time.Minute {
+		time.Sleep(100 * time.Millisecond)
+		page = s.fetch(http.MethodGet, page.path)
+	}
+	fmt.Printf("%-12s %7.1f s\n", step, time.Since(began).Seconds())
+	return page.says(text)
+}
+
+func (s *site) printPeak(pid int) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	s.must(err)
 	fmt.Printf("%-12s %s\n", "peak RSS", regexp.MustCompile(`VmHWM:\s*(.*)`).FindSubmatch(status)[1])
@@ -105,11 +119,14 @@ func (s *site) startCommand(args ...string) (url string, pid int) {
 	return strings.TrimSuffix(regexp.MustCompile(`http://\S+`).FindString(line), "."), cmd.Process.Pid
 }
 
-func (s *site) fetch(url string) reply {
-	response, err := http.Get(url)
+func (s *site) fetch(method, url string) reply {
+	r, err := http.NewRequestWithContext(s.Context(), method, url, nil)
+	s.must(err)
+	r.Header.Set("Sec-Fetch-Site", "same-origin")
+	response, err := http.DefaultClient.Do(r)
 	s.must(err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	s.must(err)
-	return reply{s, url, response.StatusCode, response.Header, string(body)}
+	return reply{s, response.Request.URL.String(), response.StatusCode, response.Header, string(body)}
 }

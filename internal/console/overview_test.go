@@ -40,7 +40,7 @@ func TestUnknownIsNeverZeroAndStaleIsNeverFresh(t *testing.T) {
 			return s.get("/")
 		}
 		report(ferry.SubscriptionStatus{Backlog: new(int64(1234))}).says("Backlog 1,234", "Oldest age unknown the broker does not tell")
-		report(ferry.SubscriptionStatus{Err: errors.New("refused")}).says("cannot be reached", "Backlog unknown was 1,234, 5s ago", "refused")
+		report(ferry.SubscriptionStatus{Err: errors.New("refused")}).says("cannot be reached", "Backlog unknown was 1,234 (5s ago)", "refused")
 		page := report(ferry.SubscriptionStatus{Backlog: new(int64(7)), Err: fmt.Errorf("counting: %w", deadletter.ErrPartial)})
 		page.says("Dead letters unknown", "cannot be counted while").lacks("cannot be reached", "are stale")
 		if lines := page.all(`class="line" d="([^"]*)"`); strings.Count(lines[0], "M") != 2 || lines[1] != "" {

@@ -9,8 +9,7 @@ import (
 	"strings"
 )
 
-// minRate keeps a replay from holding letters for longer than a broker lets it.
-const minRate = 0.1
+const minRate = 0.1 // as in the form
 
 func (c *Console) postDryRun(w http.ResponseWriter, r *http.Request, d *desk) {
 	a, ok := actions[r.Form.Get("do")]
@@ -59,7 +58,7 @@ func (c *Console) selected(r *http.Request, d *desk) (wanted selection, what str
 		if _, err := s.search(q, func(e entry) { wanted[e.ref]++ }); err != nil {
 			return nil, "", err
 		}
-		what = q.describe()
+		what = q.describe(s.kinds)
 	}
 	if len(wanted) == 0 {
 		return nil, "", errors.New("tick a letter, or choose a group or a filter that has some")

@@ -83,7 +83,7 @@ func (c *Console) showLetter(w http.ResponseWriter, r *http.Request, d *desk) {
 	p.Facts = known(fact{"Id", m.ID}, fact{"Topic", m.Topic}, fact{"Type", m.Type}, fact{"Time", stamp(m.Time)},
 		fact{"Idempotency key", l.IdempotencyKey}, fact{"Origin", describeOrigin(m.Origin)})
 	p.Provenance = known(fact{"Id", l.ID}, fact{"Trace id", l.TraceID}, fact{"Group", l.Group}, fact{"Host", l.Host},
-		fact{"Written by", l.Writer}, fact{"Replayed before", count(l.Replays, "time")})
+		fact{"Written by", l.Writer}, fact{"Earlier replays", number(l.Replays)})
 	c.show(w, http.StatusOK, "letter", "A dead letter of "+d.name, p)
 }
 

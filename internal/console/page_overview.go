@@ -93,11 +93,11 @@ func newTile(r reading, figure int, a axis) tile {
 	switch v, at := r.lastKnown(figure); {
 	case v != nil && at.Equal(r.at):
 		t.Value, t.Known, t.Alarming = format(*v), true, figure == deadLetters && *v > 0
-		if t.peak > *v {
+		if format(t.peak) != t.Value {
 			t.Caption = "peak " + format(t.peak)
 		}
 	case v != nil:
-		t.Caption = "was " + format(*v) + ", " + ago(at)
+		t.Caption = "was " + format(*v) + " (" + ago(at) + ")"
 	case !r.at.IsZero() && r.Err == nil:
 		t.Caption = "the broker does not tell"
 	}

@@ -87,6 +87,11 @@ func parseMoment(field, text string) (time.Time, error) {
 // Filters reports whether q leaves letters out, other than by its group.
 func (q query) Filters() bool { return !q.filter.IsEmpty() }
 
+// kindIn returns the index of q's group, or -1.
+func (q query) kindIn(kinds []kind) int {
+	return slices.IndexFunc(kinds, func(k kind) bool { return k.ID() == q.Group })
+}
+
 // In returns q for another group, or with "" for all.
 func (q query) In(group string) query {
 	q.Group = group
@@ -107,8 +112,8 @@ func (q query) At(path string, more ...string) string {
 	return strings.TrimSuffix(path+"?"+values.Encode(), "?")
 }
 
-// describe says in words which letters q matches.
-func (q query) describe() string {
+// describe says in words which letters q matches, among those of these kinds.
+func (q query) describe(kinds []kind) string {
 	var parts []string
 	for _, field := range q.fields() {
 		if *field.text != "" && field.text != &q.Group {
@@ -116,8 +121,8 @@ func (q query) describe() string {
 		}
 	}
 	text := "every letter"
-	if q.Group != "" {
-		text = "one error group"
+	if i := q.kindIn(kinds); i >= 0 {
+		text = fmt.Sprintf("the group “%s” (%s)", kinds[i].Error, kinds[i].Reason)
 	}
 	if len(parts) > 0 {
 		text += " with " + strings.Join(parts, ", ")

@@ -39,6 +39,7 @@ func parseRef(text string) (r ref, ok bool) {
 // them. Unlike JSON and gob it keeps nil apart from empty, and text that is not UTF-8.
 type record struct {
 	data    []byte
+	text    string // the data once more, so that reading takes one allocation
 	reading bool
 	err     error
 }
@@ -126,9 +127,12 @@ func (r *record) bytes(b *[]byte) {
 }
 
 func (r *record) texts(texts ...*string) {
+	if r.reading && r.text == "" {
+		r.text = string(r.data)
+	}
 	for _, s := range texts {
 		if n := max(r.length(len(*s)), 0); r.reading {
-			*s, r.data = string(r.data[:n]), r.data[n:]
+			*s, r.data = r.text[len(r.text)-len(r.data):][:n], r.data[n:]
 		} else {
 			r.data = append(r.data, *s...)
 		}

@@ -173,7 +173,7 @@ func (s *snapshot) search(q query, found func(entry)) ([]group, error) {
 	if err != nil {
 		return nil, err
 	}
-	chosen := slices.IndexFunc(s.kinds, func(k kind) bool { return k.ID() == q.Group })
+	chosen := q.kindIn(s.kinds)
 	var t tally
 	for _, e := range s.entries {
 		if !matched[e.index] {

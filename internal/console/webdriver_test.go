@@ -26,7 +26,12 @@ type browser struct {
 }
 
 func newBrowser(t *testing.T) *browser {
-	chromium, profile := testenv.Tool(t, "chromium"), t.TempDir()
+	chromium := testenv.Tool(t, "chromium")
+	profile, err := os.MkdirTemp("", "ferry-chromium-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(profile) }) // t.TempDir would fail the test if a process is still writing
 	b := &browser{t, startDriver(t) + "/session"}
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
@@ -89,8 +94,11 @@ func (b *browser) call(method, path string, in object, out any) error {
 		return err
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(response.Body); err != nil || response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %.300s: %w", path, body, err)
+	if body, err = io.ReadAll(response.Body); err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %.300s", path, body)
 	}
 	return json.Unmarshal(body, &struct{ Value any }{out})
 }
