@@ -137,6 +137,18 @@ func TestStartCommittedNeedsAPosition(t *testing.T) {
 	f.consume(b).wantExactly("b")
 }
 
+func TestStartCommittedWarnsOfAWrittenPartitionWithNoCommit(t *testing.T) {
+	f := onKafka(t, 3).with(func(s *config.Subscription) { s.Start = config.StartCommitted })
+	b := f.open()
+	f.plant(0, "read")
+	f.plant(1, "quiet")
+	f.overwriteCommit(commit{offset: 1})
+	f.consume(b).wantExactly("quiet")
+	if f.log.count("partitions=["+f.topic+"/1]") == 0 {
+		t.Error("no warning names just that partition")
+	}
+}
+
 func TestPartitionAddedWhileRunningIsReadFromItsStart(t *testing.T) {
 	f := onKafka(t, 1).with(latest)
 	c := f.consume(f.open())

@@ -93,12 +93,31 @@ func (b *Broker) requireCommits(ctx context.Context, name string, sub config.Sub
 			return err
 		}
 		unread, err := unreadTopics(ctx, group, l, topics)
-		if err != nil || len(unread) == 0 {
+		if err != nil {
 			return err
+		}
+		if len(unread) == 0 {
+			b.warnOfUncommitted(ctx, group, l, topics)
+			return nil
 		}
 		return b.cfg.Problem("subscriptions."+name+".start", fmt.Sprintf(
 			"group %s has no committed position in %v: check the group's name, or set start to earliest or latest", sub.Group, unread))
 	})
+}
+
+// warnOfUncommitted is for a group that another client began at the newest record,
+// which leaves its quiet partitions with no commit. They cannot be refused or
+// skipped, since a partition that was added lately looks the same.
+func (b *Broker) warnOfUncommitted(ctx context.Context, group *coordinator, l layout, topics []string) {
+	commits, err := group.committed(ctx, l.partitions(topics...))
+	bare := slices.DeleteFunc(l.partitions(topics...), func(p partition) bool { _, ok := commits[p]; return ok })
+	if err != nil || len(bare) == 0 {
+		return
+	}
+	ends, err := b.cluster.offsets(ctx, l, bare, sarama.OffsetNewest)
+	if bare = slices.DeleteFunc(bare, func(p partition) bool { return ends[p] == 0 }); err == nil && len(bare) > 0 {
+		b.log.Warn("some partitions have no commit, and are read from their oldest record", "group", group.group, "partitions", fmt.Sprint(bare))
+	}
 }
 
 func (b *Broker) describeSources(ctx context.Context, sub config.Subscription) (layout, []string, error) {
