@@ -3,6 +3,7 @@ package ferrytest
 import (
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"runtime"
 	"slices"
@@ -90,7 +91,12 @@ func (b *bubble) run(test func(*testing.T)) {
 			}
 		}
 	}
-	b.t.Fatalf("ferrytest: %s", b.explainHang())
+	// What the test closes next may touch the bubble's channels, as httptest's Close
+	// does. Go then ends the process, and the test's own output is lost.
+	why := b.explainHang()
+	summary, _, _ := strings.Cut(why, "\n")
+	fmt.Fprintf(os.Stderr, "ferrytest: %s: %s\n", b.t.Name(), summary)
+	b.t.Fatalf("ferrytest: %s", why)
 }
 
 // outside runs f where the clock is real, and where a goroutine may wait on a socket.

@@ -143,6 +143,9 @@ func TestAMistakeFailsItsOwnTestAndNamesTheWayOut(t *testing.T) {
 	if cmd.ProcessState.ExitCode() != 1 || strings.Contains(string(out), "DATA RACE") {
 		t.Fatalf("%s\n%s", cmd.ProcessState, out)
 	}
+	if early := "ferrytest: " + t.Name() + "/httptest: nothing has moved"; !strings.Contains(string(out), early) {
+		t.Errorf("a hang is not reported ahead of the test's cleanups: want %q", early)
+	}
 	for name, m := range mistakes {
 		_, said, _ := strings.Cut(string(out), "--- FAIL: "+t.Name()+"/"+name+" ")
 		if said, _, _ = strings.Cut(said, "--- FAIL"); !strings.Contains(said, m.want) {
