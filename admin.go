@@ -53,7 +53,7 @@ func (c *Client) Admin() *Admin {
 
 // DeadLetters returns a subscription's dead letters, to list, replay or discard.
 func (a *Admin) DeadLetters(subscription string) (*deadletter.Queue, error) {
-	opts := deadletter.QueueOptions{TracerProvider: a.options.tracers, MeterProvider: a.options.meters}
+	opts := deadletter.Options{TracerProvider: a.options.tracers, MeterProvider: a.options.meters}
 	return deadletter.NewQueue(a.cfg, a.broker, subscription, opts)
 }
 

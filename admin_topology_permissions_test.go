@@ -97,7 +97,7 @@ func (s *site) liveOnLeast(maker string, login func(as *site, account string)) (
 	letters, err := as("operator").admin().DeadLetters("billing")
 	s.must(err)
 	s.await(ran, func() bool {
-		result, err := letters.Replay(s.Context(), deadletter.Filter{All: true}, deadletter.Options{})
+		result, err := letters.Replay(s.Context(), deadletter.Filter{All: true}, deadletter.WorkOptions{})
 		s.must(err)
 		return result.Matched == 1
 	})

@@ -151,7 +151,7 @@ func Example_deadLetters() {
 		fmt.Printf("%s is dead (%s): %s\n", l.Message.ID, l.Reason, l.Error)
 	}
 	bankIsUp.Store(true)
-	if _, err := letters.Replay(context.Background(), deadletter.Filter{Error: "bank"}, deadletter.Options{}); err != nil {
+	if _, err := letters.Replay(context.Background(), deadletter.Filter{Error: "bank"}, deadletter.WorkOptions{}); err != nil {
 		panic(err)
 	}
 	if err := <-done; err != nil {

@@ -81,7 +81,7 @@ func (s *subscription) condemn(j *job, reason wire.Reason, f *failure) {
 }
 
 func (s *subscription) record(state *wire.State, f *failure) {
-	state.Record(wire.Failure{Attempt: state.Attempts, Time: time.Now(), Error: s.scrub(f.text), Type: f.kind})
+	state.Record(wire.Failure{Attempt: state.Attempts, Time: time.Now(), Error: s.scrub(f.text), ErrorType: f.kind})
 	state.Stack = s.scrub(f.stack)
 }
 

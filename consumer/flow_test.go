@@ -142,11 +142,11 @@ func TestStaleMessagesAreShedUnrunAndAReplayOfThemRuns(t *testing.T) {
 				r.Errorf("got %+v", l)
 			}
 		}
-		queue, err := deadletter.NewQueue(r.cfg, r.broker, "billing", deadletter.QueueOptions{})
+		queue, err := deadletter.NewQueue(r.cfg, r.broker, "billing", deadletter.Options{})
 		r.must(err)
 		r.publish("slower")
 		pass(0)
-		_, err = queue.Replay(r.Context(), deadletter.Filter{IDs: []string{letters[0].ID}}, deadletter.Options{})
+		_, err = queue.Replay(r.Context(), deadletter.Filter{IDs: []string{letters[0].ID}}, deadletter.WorkOptions{})
 		r.must(err)
 		pass(time.Hour)
 		r.wantRuns("waited", "waited#1")

@@ -149,7 +149,7 @@ func series(format string, n int) []string {
 }
 
 func (r *rig) letters() (letters []deadletter.Letter) {
-	q, err := deadletter.NewQueue(r.cfg, r.broker, "billing", deadletter.QueueOptions{})
+	q, err := deadletter.NewQueue(r.cfg, r.broker, "billing", deadletter.Options{})
 	r.must(err)
 	for l, err := range q.List(r.Context(), deadletter.Filter{}) {
 		r.must(err)

@@ -18,7 +18,7 @@ func Example() {
 	ctx := context.Background()
 	letters := threeDeadOrders() // in a service, client.Admin().DeadLetters("billing")
 
-	groups, err := letters.Summary(ctx, deadletter.Filter{}, deadletter.Options{})
+	groups, err := letters.Summary(ctx, deadletter.Filter{}, deadletter.WorkOptions{})
 	if err != nil {
 		panic(err)
 	}
@@ -26,7 +26,7 @@ func Example() {
 		fmt.Println(g.Count, g.Reason, g.Error)
 	}
 
-	result, err := letters.Replay(ctx, deadletter.Filter{Error: "timed out"}, deadletter.Options{})
+	result, err := letters.Replay(ctx, deadletter.Filter{Error: "timed out"}, deadletter.WorkOptions{})
 	if err != nil {
 		panic(err)
 	}
@@ -91,7 +91,7 @@ func threeDeadOrders() *deadletter.Queue {
 		panic(err)
 	}
 
-	letters, err := deadletter.NewQueue(cfg, broker, "billing", deadletter.QueueOptions{})
+	letters, err := deadletter.NewQueue(cfg, broker, "billing", deadletter.Options{})
 	if err != nil {
 		panic(err)
 	}

@@ -48,10 +48,10 @@ type letterJSON struct {
 }
 
 type failureJSON struct {
-	Attempt int       `json:"attempt"`
-	Time    time.Time `json:"time"`
-	Error   string    `json:"error"`
-	Type    string    `json:"error_type"`
+	Attempt   int       `json:"attempt"`
+	Time      time.Time `json:"time"`
+	Error     string    `json:"error"`
+	ErrorType string    `json:"error_type"`
 }
 
 // Export writes letters as JSON Lines that keep every byte, for [Queue.Import]

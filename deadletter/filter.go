@@ -44,9 +44,7 @@ func (f Filter) IsEmpty() bool {
 }
 
 // Matcher returns f as a function, for letters that have been listed already.
-func (f Filter) Matcher() func(*Letter) bool { return f.compile() }
-
-func (f Filter) compile() func(*Letter) bool {
+func (f Filter) Matcher() func(*Letter) bool {
 	ids := make(map[string]bool, len(f.IDs))
 	for _, id := range f.IDs {
 		ids[id] = id != "" // or it would match every message that has none

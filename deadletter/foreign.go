@@ -76,7 +76,7 @@ func readForeign(m *message.Message) *wire.State {
 		state.Group = t.group
 	}
 	t.unwrap()
-	failure := wire.Failure{Attempt: state.Attempts, Error: t.text, Type: t.class}
+	failure := wire.Failure{Attempt: state.Attempts, Error: t.text, ErrorType: t.class}
 	// Connect gives a letter its original's timestamp, and ferry-time hides Spring's.
 	if t.writer == springKafka && m.ID == "" {
 		failure.Time = m.Time

@@ -56,7 +56,7 @@ func TestForeignHeadersGiveOriginErrorAndID(t *testing.T) {
 	for _, c := range foreignCases {
 		m := foreignLetter(c.headers)
 		s := readForeign(&m)
-		if s == nil || m.ID != c.id || s.Origin.Topic != c.topic || s.Last().Type != c.class || s.Last().Error != c.text || s.Attempts != c.attempts {
+		if s == nil || m.ID != c.id || s.Origin.Topic != c.topic || s.Last().ErrorType != c.class || s.Last().Error != c.text || s.Attempts != c.attempts {
 			t.Errorf("%s: id %q, state %+v", c.rule, m.ID, s)
 		}
 	}

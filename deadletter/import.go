@@ -20,7 +20,7 @@ const maxChunkBytes = 4 << 20
 //
 // It reads r twice, and changes nothing unless all of it is sound. After any
 // other failure it is safe to import the same again.
-func (q *Queue) Import(ctx context.Context, r io.ReadSeeker, opts Options) (Result, error) {
+func (q *Queue) Import(ctx context.Context, r io.ReadSeeker, opts WorkOptions) (Result, error) {
 	m := &importer{queue: q, edition: newID(), tally: tally{report: opts.Progress}}
 	m.met, m.written, m.repeated = map[identity]int{}, map[identity]int{}, map[identity]bool{}
 	start, err := r.Seek(0, io.SeekCurrent)

@@ -22,7 +22,7 @@ func (d desk) export(f Filter) string {
 }
 
 func (d desk) importText(text string) error {
-	_, err := d.Import(d.Context(), strings.NewReader(text), Options{})
+	_, err := d.Import(d.Context(), strings.NewReader(text), WorkOptions{})
 	return err
 }
 
@@ -33,7 +33,7 @@ func TestExportAndImportKeepEveryByte(t *testing.T) {
 		d.bury(message.Message{ID: "b", Body: []byte{}}, wire.Exhausted, "boom")
 		d.bury(message.Message{ID: "c"}, wire.Exhausted, "boom")
 		before, text := d.letters(all), d.export(all)
-		_, err := d.Discard(d.Context(), all, Options{})
+		_, err := d.Discard(d.Context(), all, WorkOptions{})
 		d.must(errors.Join(err, d.importText(text), d.importText(text)))
 		after := d.letters(all)
 		if !reflect.DeepEqual(before, after) {
@@ -74,7 +74,7 @@ func TestOldLetterStaysUnlessItsRepairWasConfirmed(t *testing.T) {
 func TestSecondRepairFromAnotherQueueReplacesTheFirst(t *testing.T) {
 	withDesk(t, func(d desk) {
 		for range 2 {
-			_, err := d.From("orders-dlt").Import(d.Context(), strings.NewReader(exportV1), Options{})
+			_, err := d.From("orders-dlt").Import(d.Context(), strings.NewReader(exportV1), WorkOptions{})
 			d.must(err)
 		}
 		d.want(all, "a")

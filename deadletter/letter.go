@@ -64,9 +64,9 @@ type Letter struct {
 
 // A Failure is one failed attempt.
 type Failure struct {
-	Attempt     int
-	Time        time.Time
-	Error, Type string
+	Attempt          int
+	Time             time.Time
+	Error, ErrorType string
 }
 
 // A Reason is why a message is dead. Later versions may add more.
@@ -158,7 +158,7 @@ func (l *Letter) adopt(state *wire.State) {
 	l.Attempts, l.Replays = state.Attempts, state.Replays
 	l.IdempotencyKey, l.Host, l.TraceID = state.Key, state.Host, state.TraceID
 	last := state.Last()
-	l.Error, l.ErrorType, l.LastFailure, l.Stack = last.Error, last.Type, last.Time, state.Stack
+	l.Error, l.ErrorType, l.LastFailure, l.Stack = last.Error, last.ErrorType, last.Time, state.Stack
 	for _, f := range state.History {
 		l.History = append(l.History, Failure(f))
 	}

@@ -33,8 +33,8 @@ type Queue struct {
 	meters  metric.MeterProvider
 }
 
-// QueueOptions are what a config cannot say.
-type QueueOptions struct {
+// Options are what a config cannot say.
+type Options struct {
 	// TracerProvider and MeterProvider hear of replays. They default to OpenTelemetry's
 	// global ones.
 	TracerProvider trace.TracerProvider
@@ -43,7 +43,7 @@ type QueueOptions struct {
 
 // NewQueue returns a subscription's dead letters. It does no I/O. Most programs
 // get theirs from ferry.Admin.
-func NewQueue(cfg config.Config, broker adapters.Broker, subscription string, opts QueueOptions) (*Queue, error) {
+func NewQueue(cfg config.Config, broker adapters.Broker, subscription string, opts Options) (*Queue, error) {
 	cfg, err := cfg.Resolve()
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (q *Queue) List(ctx context.Context, f Filter) iter.Seq2[Letter, error] {
 
 // each calls found for every letter that f matches, after read for every letter.
 func (q *Queue) each(ctx context.Context, f Filter, read func(), found func(*Letter) error) error {
-	matches, seen := f.compile(), map[identity]bool{}
+	matches, seen := f.Matcher(), map[identity]bool{}
 	return q.browse(ctx, func(d *adapters.Delivery) error {
 		l := q.read(d)
 		if id, known := l.identity(); known {

@@ -95,7 +95,7 @@ func withDesk(t *testing.T, test func(desk)) {
 		d.link.Broker, err = memory.New(cfg, memory.Options{})
 		d.must(err)
 		d.must(d.link.Provision(t.Context()))
-		d.Queue, err = NewQueue(cfg, d.link, "billing", QueueOptions{})
+		d.Queue, err = NewQueue(cfg, d.link, "billing", Options{})
 		d.must(err)
 		test(d)
 	})
@@ -125,7 +125,7 @@ func (d desk) put(m message.Message, state []byte) {
 func (d desk) bury(m message.Message, reason wire.Reason, text string) {
 	state := wire.State{
 		ID: "L" + m.ID, Group: "billing", Topic: "prod.orders", Key: "key-" + m.ID, Attempts: 3, Crashes: 1, Replays: 1, Reason: reason,
-		Origin: message.Origin{Topic: "prod.orders", Offset: 7}, History: []wire.Failure{{Attempt: 3, Time: time.Now(), Error: text, Type: "*net.OpError"}},
+		Origin: message.Origin{Topic: "prod.orders", Offset: 7}, History: []wire.Failure{{Attempt: 3, Time: time.Now(), Error: text, ErrorType: "*net.OpError"}},
 	}
 	d.put(m, state.Encode(wire.MaxState))
 }
@@ -182,10 +182,10 @@ func TestFilterNeedsEveryFieldThatIsSet(t *testing.T) {
 func TestNothingIsResolvedWithoutAFilterOrInADryRun(t *testing.T) {
 	withDesk(t, func(d desk) {
 		d.buryAll("a b")
-		for _, change := range []func(context.Context, Filter, Options) (Result, error){d.Replay, d.Discard} {
-			_, err := change(d.Context(), Filter{}, Options{})
+		for _, change := range []func(context.Context, Filter, WorkOptions) (Result, error){d.Replay, d.Discard} {
+			_, err := change(d.Context(), Filter{}, WorkOptions{})
 			d.wantError(err, "the filter is empty")
-			if r, err := change(d.Context(), Filter{IDs: []string{"a"}}, Options{DryRun: true}); err != nil || r != (Result{Read: 2, Matched: 1}) {
+			if r, err := change(d.Context(), Filter{IDs: []string{"a"}}, WorkOptions{DryRun: true}); err != nil || r != (Result{Read: 2, Matched: 1}) {
 				d.Errorf("%+v, %v", r, err)
 			}
 		}
@@ -207,7 +207,7 @@ func TestReplayGivesUpItsTraceToFit(t *testing.T) {
 			}
 			return nil
 		}
-		_, err := d.Replay(d.Context(), all, Options{})
+		_, err := d.Replay(d.Context(), all, WorkOptions{})
 		d.wantError(err, "make it fit")
 		d.want(all, "huge")
 		if sent := d.link.replayed; len(sent) != 2 || wire.ParseState(sent[0].State).Traceparent == "" {
@@ -219,7 +219,7 @@ func TestReplayGivesUpItsTraceToFit(t *testing.T) {
 func TestReplayKeepsTheKeyAndStartsAfreshOnceForAllCopies(t *testing.T) {
 	withDesk(t, func(d desk) {
 		d.buryAll("a b a b")
-		if r, err := d.Replay(d.Context(), Filter{IDs: []string{"a"}}, Options{}); err != nil || r != (Result{2, 1, 1}) || len(d.link.replayed) != 1 {
+		if r, err := d.Replay(d.Context(), Filter{IDs: []string{"a"}}, WorkOptions{}); err != nil || r != (Result{2, 1, 1}) || len(d.link.replayed) != 1 {
 			d.Fatalf("%+v, %v", r, err)
 		}
 		d.want(all, "b")
@@ -247,7 +247,7 @@ func TestLetterIsNotReplayedUnderAGuessedTopicOrToAnotherGroup(t *testing.T) {
 		withDesk(t, func(d desk) {
 			d.link.foreign = []adapters.Delivery{{State: state.Encode(wire.MaxState)}}
 			for _, dry := range []bool{true, false} {
-				_, err := d.From("other").Replay(d.Context(), all, Options{DryRun: dry})
+				_, err := d.From("other").Replay(d.Context(), all, WorkOptions{DryRun: dry})
 				if d.wantError(err, want); len(d.link.replayed) > 0 {
 					d.Error("it was replayed")
 				}
@@ -259,7 +259,7 @@ func TestLetterIsNotReplayedUnderAGuessedTopicOrToAnotherGroup(t *testing.T) {
 func TestLiveQueueIsNotTakenForDeadLetters(t *testing.T) {
 	withDesk(t, func(d desk) {
 		for _, name := range []string{"billing", "billing.replay", "billing.retry.1m", "prod-orders.fifo", "billing_refunds"} {
-			_, err := d.From(name).Discard(d.Context(), all, Options{})
+			_, err := d.From(name).Discard(d.Context(), all, WorkOptions{})
 			d.wantError(err, "holds live messages")
 		}
 	})
@@ -270,7 +270,7 @@ func TestReplayResolvesOnlyWhatTheBrokerConfirmed(t *testing.T) {
 		withDesk(t, func(d desk) {
 			d.buryAll("a b b c")
 			d.link.onSend = func(out *adapters.Outgoing) error { return map[string]error{"b": failure}[out.Message.ID] }
-			_, err := d.Replay(d.Context(), all, Options{Rate: 1})
+			_, err := d.Replay(d.Context(), all, WorkOptions{Rate: 1})
 			d.wantError(err, "letter Lb")
 			d.want(all, want)
 		})
@@ -286,7 +286,7 @@ func TestReplayDoesNotChaseWhatDiesAgain(t *testing.T) {
 			d.put(out.Message, state.Encode(wire.MaxState))
 			return nil
 		}
-		if r, err := d.Replay(d.Context(), all, Options{}); err != nil || r.Done != 2 {
+		if r, err := d.Replay(d.Context(), all, WorkOptions{}); err != nil || r.Done != 2 {
 			d.Errorf("%+v, %v", r, err)
 		}
 		d.want(all, "a b")
@@ -306,7 +306,7 @@ func TestReplayKeepsToItsRateAndAnInterruptionRepeatsNothing(t *testing.T) {
 			}
 			return nil
 		}
-		r, err := d.Replay(ctx, all, Options{Rate: 100})
+		r, err := d.Replay(ctx, all, WorkOptions{Rate: 100})
 		if !errors.Is(err, context.Canceled) || r.Done < 300 || r.Done > 310 || len(d.link.replayed) != r.Done || len(d.letters(all)) != 1000-r.Done {
 			d.Errorf("%+v, %v: %d sent", r, err, len(d.link.replayed))
 		}
@@ -324,7 +324,7 @@ func TestSummaryGroupsByReasonAndFoldedErrorWithinABound(t *testing.T) {
 		for i := range maxGroups {
 			d.bury(message.Message{ID: fmt.Sprint("c", i)}, wire.Crashed, string(rune('一'+i)))
 		}
-		groups, err := d.Summary(d.Context(), Filter{}, Options{})
+		groups, err := d.Summary(d.Context(), Filter{}, WorkOptions{})
 		d.must(err)
 		if g := groups[0]; g.Count != 3 || g.Error != "order #: no answer" || g.Example != "La0" || !g.First.Equal(began) || g.Last.Sub(began) != 2*time.Minute {
 			d.Errorf("%+v", g)
@@ -344,7 +344,7 @@ func TestFoldTakesOutWhatVariesAndKeepsTheRest(t *testing.T) {
 		`GET /charges/ch_AbCdEfGhIj?try=2: "card_declined"`:           `GET /charges/#?try=#: "card_declined"`,
 		"java.lang.NullPointerException: INSUFFICIENT_FUNDS\n\tat x1": "java.lang.NullPointerException: INSUFFICIENT_FUNDS",
 	} {
-		if got := fold(text); got != want {
+		if got := Fold(text); got != want {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}

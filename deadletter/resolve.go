@@ -24,8 +24,8 @@ const (
 	chunkTimeout = 30 * time.Second
 )
 
-// Options steer work on many letters.
-type Options struct {
+// WorkOptions steer work on many letters.
+type WorkOptions struct {
 	// DryRun only counts.
 	DryRun bool
 
@@ -64,7 +64,7 @@ func (t *tally) tell() {
 // and gets all its attempts again. One that dies again is left for the next call.
 //
 // If the process dies, nothing is lost, and the next call sends some again.
-func (q *Queue) Replay(ctx context.Context, f Filter, opts Options) (Result, error) {
+func (q *Queue) Replay(ctx context.Context, f Filter, opts WorkOptions) (Result, error) {
 	if !(opts.Rate >= 0) { // NaN too
 		return Result{}, errors.New("the rate must be above zero, or zero for no limit")
 	}
@@ -78,7 +78,7 @@ func (q *Queue) Replay(ctx context.Context, f Filter, opts Options) (Result, err
 }
 
 // Discard takes the letters that f matches off the list for good.
-func (q *Queue) Discard(ctx context.Context, f Filter, opts Options) (Result, error) {
+func (q *Queue) Discard(ctx context.Context, f Filter, opts WorkOptions) (Result, error) {
 	p := &pass{queue: q, chunk: maxChunk}
 	return p.run(ctx, f, opts)
 }
@@ -114,7 +114,7 @@ type pick struct {
 	index int
 }
 
-func (p *pass) run(ctx context.Context, f Filter, opts Options) (Result, error) {
+func (p *pass) run(ctx context.Context, f Filter, opts WorkOptions) (Result, error) {
 	if f.IsEmpty() && !f.All {
 		return Result{}, errors.New("the filter is empty: set a field, or All for every letter")
 	}
@@ -123,7 +123,7 @@ func (p *pass) run(ctx context.Context, f Filter, opts Options) (Result, error) 
 	if opts.DryRun {
 		err = p.queue.each(ctx, f, p.read, func(l *Letter) error { p.admit(l); return nil })
 	} else {
-		matches := f.compile()
+		matches := f.Matcher()
 		err = p.queue.visit(ctx, func(page adapters.Page) error { return p.page(ctx, page, matches) })
 	}
 	if p.refused > 0 {

@@ -18,8 +18,8 @@ const (
 	otherText = "(other errors)"
 )
 
-// A Group is the letters that died alike.
-type Group struct {
+// An ErrorGroup is the letters that died alike.
+type ErrorGroup struct {
 	Reason Reason
 
 	// Error is the first line of their last errors, with each id and number as #.
@@ -38,15 +38,15 @@ type Group struct {
 // Summary groups the letters that f matches, the largest group first. After an
 // error, such as [ErrPartial], it returns what it had seen. Of opts it takes
 // only Progress.
-func (q *Queue) Summary(ctx context.Context, f Filter, opts Options) ([]Group, error) {
+func (q *Queue) Summary(ctx context.Context, f Filter, opts WorkOptions) ([]ErrorGroup, error) {
 	type kind struct {
 		reason Reason
 		text   string
 	}
-	groups, t := map[kind]Group{}, tally{report: opts.Progress}
+	groups, t := map[kind]ErrorGroup{}, tally{report: opts.Progress}
 	err := q.each(ctx, f, t.read, func(l *Letter) error {
 		t.Matched++
-		k := kind{l.Reason, fold(l.Error)}
+		k := kind{l.Reason, Fold(l.Error)}
 		if _, known := groups[k]; !known && len(groups) >= maxGroups {
 			k.text = otherText
 		}
@@ -61,17 +61,15 @@ func (q *Queue) Summary(ctx context.Context, f Filter, opts Options) ([]Group, e
 		groups[k] = g
 		return nil
 	})
-	return slices.SortedFunc(maps.Values(groups), func(a, b Group) int {
+	return slices.SortedFunc(maps.Values(groups), func(a, b ErrorGroup) int {
 		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Reason, b.Reason), cmp.Compare(a.Error, b.Error))
 	}), err
 }
 
-// Fold returns the [Group.Error] under which [Queue.Summary] counts an error's text.
-func Fold(text string) string { return fold(text) }
-
-// fold replaces each word that differs from message to message with #. A word
-// runs on through the signs inside ids, addresses, times and amounts.
-func fold(text string) string {
+// Fold returns the [ErrorGroup.Error] under which [Queue.Summary] counts an error's text.
+// Each word that differs from message to message becomes #. A word runs on through
+// the signs inside ids, addresses, times and amounts.
+func Fold(text string) string {
 	text, _, _ = strings.Cut(strings.TrimSpace(text), "\n")
 	var b strings.Builder
 	for runes := []rune(text); len(runes) > 0 && b.Len() <= maxFolded; {

@@ -98,7 +98,7 @@ func TestAReplayedLetterGoesOnAsTheSameDelivery(t *testing.T) {
 		result = nil
 		queue, err := kit.Client().Admin().DeadLetters("billing")
 		must(t, err)
-		_, err = queue.Replay(t.Context(), deadletter.Filter{All: true}, deadletter.Options{})
+		_, err = queue.Replay(t.Context(), deadletter.Filter{All: true}, deadletter.WorkOptions{})
 		must(t, err)
 		equal(t, len(kit.DeadLetters("billing")), 0)
 		d.Want(ferrytest.Done)

@@ -2,7 +2,11 @@
 // takes one. It depends on the standard library alone.
 package message
 
-import "time"
+import (
+	"fmt"
+	"strings"
+	"time"
+)
 
 // A Message is one event. Its ID, Type, Key, Body, Headers, Time and Origin
 // are the same on every attempt and in its dead letter.
@@ -73,4 +77,16 @@ func (h Headers) Get(key string) ([]byte, bool) {
 		}
 	}
 	return nil, false
+}
+
+// String is as in: prod.orders, partition 2, offset 179.
+func (o Origin) String() string {
+	text := o.Topic
+	if o.Partition != 0 || o.Offset != 0 {
+		text += fmt.Sprintf(", partition %d, offset %d", o.Partition, o.Offset)
+	}
+	if o.ID != "" {
+		text += ", id " + o.ID
+	}
+	return strings.TrimPrefix(text, ", ")
 }

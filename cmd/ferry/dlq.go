@@ -25,7 +25,7 @@ type dlq struct {
 	json    bool
 	filter  deadletter.Filter
 	reasons []string
-	options deadletter.Options
+	options deadletter.WorkOptions
 	yes     bool
 }
 
@@ -63,8 +63,8 @@ func (d *dlq) addFilterFlags(cmd *cobra.Command) *cobra.Command {
 	flags.StringVar(&f.Error, "error", "", "`TEXT` that is in the last error or its type, in any case")
 	flags.StringVar(&f.Key, "key", "", "the message's `KEY`")
 	flags.StringVar(&f.Type, "type", "", "the message's `TYPE`, or a pattern such as 'order.*'")
-	flags.Var((*moment)(&f.Since), "since", "died at or after: 2026-03-04T05:06:07Z, 2026-03-04, or how long ago, as in 2h")
-	flags.Var((*moment)(&f.Until), "until", "died before, in the same forms")
+	flags.Var((*timeFlag)(&f.Since), "since", "died at or after: 2026-03-04T05:06:07Z, 2026-03-04, or how long ago, as in 2h")
+	flags.Var((*timeFlag)(&f.Until), "until", "died before, in the same forms")
 	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(reasons, cobra.ShellCompDirectiveNoFileComp)) // the flag is there
 	return cmd
 }
@@ -150,7 +150,7 @@ func (d *dlq) summaryCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return d.withQueue(cmd, args, func(q *deadletter.Queue, _ string) error {
 				p := newProgress(cmd)
-				groups, err := q.Summary(cmd.Context(), d.filter, deadletter.Options{Progress: reporter(p, "")})
+				groups, err := q.Summary(cmd.Context(), d.filter, deadletter.WorkOptions{Progress: reporter(p, "")})
 				if p.end(); err != nil && len(groups) == 0 {
 					return err
 				}

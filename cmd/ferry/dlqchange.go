@@ -15,7 +15,7 @@ import (
 // A change is a replay or a discard.
 type change struct {
 	verb, done, question string
-	run                  func(*deadletter.Queue, context.Context, deadletter.Filter, deadletter.Options) (deadletter.Result, error)
+	run                  func(*deadletter.Queue, context.Context, deadletter.Filter, deadletter.WorkOptions) (deadletter.Result, error)
 }
 
 func (d *dlq) replayCommand() *cobra.Command {

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/internal/jsonl"
-	"github.com/ferry/ferry/message"
 )
 
 func writeLetters(w io.Writer, letters iter.Seq2[deadletter.Letter, error]) error {
@@ -54,7 +53,7 @@ func verdict(l *deadletter.Letter) string {
 	return text
 }
 
-func writeSummary(w io.Writer, groups []deadletter.Group, partial, asJSON bool) error {
+func writeSummary(w io.Writer, groups []deadletter.ErrorGroup, partial, asJSON bool) error {
 	total, rows := 0, [][]string{{"COUNT", "REASON", "FIRST", "LAST", "ERROR"}}
 	for _, g := range groups {
 		total += g.Count
@@ -93,7 +92,7 @@ func writeLetter(w io.Writer, l *deadletter.Letter) error {
 	for _, field := range [][2]string{
 		{"letter", l.ID}, {"reason", verdict(l)}, {"group", l.Group}, {"host", l.Host}, {"replays", strconv.Itoa(l.Replays)},
 		{"message", m.ID}, {"idempotency key", l.IdempotencyKey}, {"topic", m.Topic}, {"type", m.Type}, {"key", quoteIfBinary(m.Key)},
-		{"time", stamp(m.Time)}, {"origin", describeOrigin(m.Origin)}, {"trace", l.TraceID},
+		{"time", stamp(m.Time)}, {"origin", m.Origin.String()}, {"trace", l.TraceID},
 	} {
 		if field[1] != "" {
 			rows = append(rows, []string{field[0], escape(field[1], "")})
@@ -106,7 +105,7 @@ func writeLetter(w io.Writer, l *deadletter.Letter) error {
 		return err
 	}
 	for _, f := range l.History {
-		section(w, fmt.Sprintf("attempt %d  %s  %s", f.Attempt, stamp(f.Time), printable(f.Type)), f.Error)
+		section(w, fmt.Sprintf("attempt %d  %s  %s", f.Attempt, stamp(f.Time), printable(f.ErrorType)), f.Error)
 	}
 	if l.Stack != "" {
 		section(w, "stack", l.Stack)
@@ -157,15 +156,4 @@ func quoteIfBinary(b []byte) string {
 		return string(b)
 	}
 	return strconv.Quote(string(b))
-}
-
-func describeOrigin(o message.Origin) string {
-	text := o.Topic
-	if o.Partition != 0 || o.Offset != 0 {
-		text += fmt.Sprintf(", partition %d, offset %d", o.Partition, o.Offset)
-	}
-	if o.ID != "" {
-		text += ", id " + o.ID
-	}
-	return strings.TrimPrefix(text, ", ")
 }

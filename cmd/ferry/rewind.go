@@ -16,6 +16,7 @@ import (
 	"github.com/ferry/ferry/config"
 	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/internal/jsonl"
+	"github.com/ferry/ferry/internal/moment"
 	"github.com/ferry/ferry/internal/ruling"
 )
 
@@ -116,7 +117,7 @@ func (r *rewind) run(cmd *cobra.Command, args []string) error {
 
 func (r *rewind) parseFlags() error {
 	if r.options.Earliest = r.to == "earliest"; !r.options.Earliest {
-		if err := (*moment)(&r.options.To).Set(r.to); err != nil {
+		if err := (*timeFlag)(&r.options.To).Set(r.to); err != nil {
 			return fmt.Errorf("--to: %w; or earliest", err)
 		}
 	}
@@ -124,7 +125,7 @@ func (r *rewind) parseFlags() error {
 		return nil
 	}
 	var err error
-	if r.options.Retention, err = parseSpan(r.retention); err != nil || r.options.Retention <= 0 {
+	if r.options.Retention, err = moment.Span(r.retention); err != nil || r.options.Retention <= 0 {
 		return errors.New("--retention: write a duration, such as 36h or 7d")
 	}
 	if !r.options.Reprocess {

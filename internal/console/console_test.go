@@ -140,7 +140,7 @@ func (s *site) bury(letters ...deadletter.Letter) {
 	var file bytes.Buffer
 	_, err := deadletter.Export(&file, sequence(letters, nil))
 	s.must(err)
-	_, err = s.queue.Import(s.Context(), bytes.NewReader(file.Bytes()), deadletter.Options{})
+	_, err = s.queue.Import(s.Context(), bytes.NewReader(file.Bytes()), deadletter.WorkOptions{})
 	s.must(err)
 }
 
@@ -261,7 +261,7 @@ func (s *site) firstLetter() reply {
 type faulty struct {
 	queue
 	list   func(context.Context) iter.Seq2[deadletter.Letter, error]
-	replay func(deadletter.Filter, deadletter.Options) (deadletter.Result, error)
+	replay func(deadletter.Filter, deadletter.WorkOptions) (deadletter.Result, error)
 }
 
 func (s *site) faults() *faulty {
@@ -277,7 +277,7 @@ func (f *faulty) List(ctx context.Context, filter deadletter.Filter) iter.Seq2[d
 	return f.queue.List(ctx, filter)
 }
 
-func (f *faulty) Replay(ctx context.Context, filter deadletter.Filter, opts deadletter.Options) (deadletter.Result, error) {
+func (f *faulty) Replay(ctx context.Context, filter deadletter.Filter, opts deadletter.WorkOptions) (deadletter.Result, error) {
 	if f.replay != nil {
 		return f.replay(filter, opts)
 	}

@@ -20,8 +20,8 @@ const (
 // A queue is a [deadletter.Queue].
 type queue interface {
 	List(context.Context, deadletter.Filter) iter.Seq2[deadletter.Letter, error]
-	Replay(context.Context, deadletter.Filter, deadletter.Options) (deadletter.Result, error)
-	Discard(context.Context, deadletter.Filter, deadletter.Options) (deadletter.Result, error)
+	Replay(context.Context, deadletter.Filter, deadletter.WorkOptions) (deadletter.Result, error)
+	Discard(context.Context, deadletter.Filter, deadletter.WorkOptions) (deadletter.Result, error)
 }
 
 // A desk is the work on one subscription's dead letters. On RabbitMQ and SQS a

@@ -21,7 +21,7 @@ const (
 // An action is what a job does to letters.
 type action struct {
 	Verb, Title, Doing, Done string
-	run                      func(queue, context.Context, deadletter.Filter, deadletter.Options) (deadletter.Result, error)
+	run                      func(queue, context.Context, deadletter.Filter, deadletter.WorkOptions) (deadletter.Result, error)
 }
 
 var actions = map[string]action{
@@ -176,7 +176,7 @@ func (c *Console) dryRun(ctx context.Context, d *desk, j *job, wanted selection)
 		}
 		return true
 	}
-	result, err := j.run(d.queue, ctx, deadletter.Filter{Where: note}, deadletter.Options{DryRun: true, Progress: c.progress(&j.DryRun)})
+	result, err := j.run(d.queue, ctx, deadletter.Filter{Where: note}, deadletter.WorkOptions{DryRun: true, Progress: c.progress(&j.DryRun)})
 	return func() {
 		j.DryRun, j.Groups, j.IDs, j.Trouble = result, t.groups(), ids, c.trouble(ctx, err)
 		if err == nil {
@@ -219,7 +219,7 @@ func (c *Console) confirm(j *job, rate float64, from string) error {
 func (c *Console) change(ctx context.Context, d *desk, j *job, plan selection, log *slog.Logger) (conclude func()) {
 	left := maps.Clone(plan)
 	filter := deadletter.Filter{Where: func(l *deadletter.Letter) bool { return left.take(refOf(l)) }}
-	result, err := j.run(d.queue, ctx, filter, deadletter.Options{Rate: j.Rate, Progress: c.progress(&j.Result)})
+	result, err := j.run(d.queue, ctx, filter, deadletter.WorkOptions{Rate: j.Rate, Progress: c.progress(&j.Result)})
 	end, trouble := finished, c.trouble(ctx, err)
 	switch {
 	case err == nil:

@@ -49,7 +49,7 @@ func TestConfirmationCoversOnlyWhatTheDryRunFound(t *testing.T) {
 		s.bury(numbered("a", 4, "is late")...)
 		s.get("/letters/billing")
 		s.bury(letter("after-the-scan", "order 5 is late"))
-		_, err := s.queue.Discard(s.Context(), deadletter.Filter{IDs: []string{"a3"}}, deadletter.Options{})
+		_, err := s.queue.Discard(s.Context(), deadletter.Filter{IDs: []string{"a3"}}, deadletter.WorkOptions{})
 		s.must(err)
 		job := s.dryRun("discard", "error=late").says("discard 3 of 4", "did not find 1 of the 4")
 
@@ -67,7 +67,7 @@ func TestIdenticalLettersAreCountedApart(t *testing.T) {
 		f.list = func(context.Context) iter.Seq2[deadletter.Letter, error] {
 			return sequence([]deadletter.Letter{twin, twin}, nil)
 		}
-		f.replay = func(f deadletter.Filter, _ deadletter.Options) (r deadletter.Result, _ error) {
+		f.replay = func(f deadletter.Filter, _ deadletter.WorkOptions) (r deadletter.Result, _ error) {
 			for ; r.Read < 2; r.Read++ {
 				if f.Where(&twin) {
 					r.Matched++
@@ -165,7 +165,7 @@ func TestPartialDryRunAndFailedReplayAreToldAsTheyWere(t *testing.T) {
 		s.bury(numbered("a", 5, "is late")...)
 		f := s.faults()
 		seeOnly := func(err error, ids ...string) {
-			f.replay = func(filter deadletter.Filter, opts deadletter.Options) (deadletter.Result, error) {
+			f.replay = func(filter deadletter.Filter, opts deadletter.WorkOptions) (deadletter.Result, error) {
 				filter.IDs = ids
 				r, _ := s.queue.Replay(s.Context(), filter, opts)
 				return r, err

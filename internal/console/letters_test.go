@@ -45,7 +45,7 @@ func TestFiltersAndGroupsAreThoseOfTheCommand(t *testing.T) {
 		odd.Reason, odd.Message.Type, odd.History[0].Time = deadletter.Permanent, "refund.made", time.Now().Add(-72*time.Hour)
 		s.bury(slices.Concat(numbered("a", 5, "is late"), numbered("b", 3, "was lost"), []deadletter.Letter{odd})...)
 		page := s.get("/letters/billing")
-		groups, err := s.queue.Summary(s.Context(), deadletter.Filter{}, deadletter.Options{})
+		groups, err := s.queue.Summary(s.Context(), deadletter.Filter{}, deadletter.WorkOptions{})
 		s.must(err)
 		links := page.all(`href="(/letters/billing\?group=\w+)"`)
 		for i, g := range groups {
@@ -73,7 +73,7 @@ func TestFiltersAndGroupsAreThoseOfTheCommand(t *testing.T) {
 func TestLetterShowsAllThatItHolds(t *testing.T) {
 	withSite(t, Access{}, func(s *site) {
 		l := letter("a", "first failure")
-		l.History = append(l.History, deadletter.Failure{Attempt: 4, Time: time.Now().Add(90 * time.Second), Error: "last failure", Type: "*net.OpError"})
+		l.History = append(l.History, deadletter.Failure{Attempt: 4, Time: time.Now().Add(90 * time.Second), Error: "last failure", ErrorType: "*net.OpError"})
 		l.Attempts, l.Stack, l.TraceID, l.Writer = 4, "main.charge()", "4bf92f3577b34da6a3ce929d0e0e4736", "spring-kafka"
 		l.Message.Origin = message.Origin{Topic: "prod.orders", Partition: 3, Offset: 17}
 		l.Message.Body = []byte(`{"n":9007199254740993123,"x":1.10}`)
@@ -120,7 +120,7 @@ func TestDownloadHasEveryByteAndIsNeverRendered(t *testing.T) {
 func letterOf(text string) deadletter.Letter {
 	return deadletter.Letter{
 		ID: text, Group: text, Reason: deadletter.Reason(text), Error: text, ErrorType: text, Stack: text, IdempotencyKey: text,
-		Host: text, TraceID: text, Writer: text, BrokerTopic: text, History: []deadletter.Failure{{Error: text, Type: text}},
+		Host: text, TraceID: text, Writer: text, BrokerTopic: text, History: []deadletter.Failure{{Error: text, ErrorType: text}},
 		Message: message.Message{
 			ID: text, Topic: text, Type: text, Key: []byte(text), Body: []byte(text),
 			Headers: message.Headers{{Key: text, Value: []byte(text)}}, Origin: message.Origin{Topic: text, ID: text},
@@ -136,7 +136,7 @@ func (s *site) pagesWith(text string) []reply {
 	f.list = func(context.Context) iter.Seq2[deadletter.Letter, error] {
 		return sequence([]deadletter.Letter{letterOf(text)}, errors.New(text))
 	}
-	f.replay = func(f deadletter.Filter, _ deadletter.Options) (deadletter.Result, error) {
+	f.replay = func(f deadletter.Filter, _ deadletter.WorkOptions) (deadletter.Result, error) {
 		f.Where(&l)
 		return deadletter.Result{Read: 1, Matched: 1}, errors.New(text)
 	}

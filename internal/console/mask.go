@@ -49,7 +49,7 @@ func (m masker) letter(l *deadletter.Letter) {
 	}
 	msg.Key = m.bytes(msg.Key)
 	for i, f := range l.History {
-		l.History[i].Error, l.History[i].Type = m.text(f.Error), m.text(f.Type)
+		l.History[i].Error, l.History[i].ErrorType = m.text(f.Error), m.text(f.ErrorType)
 	}
 	for i, h := range msg.Headers {
 		if len(h.Value) > 0 && secretName.MatchString(h.Key) {

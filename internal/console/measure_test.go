@@ -90,7 +90,7 @@ func (s *site) buryMany(n int) {
 			l.Message.Key, l.Message.Body, l.History = fmt.Append(nil, "customer-", i), bytes.Repeat([]byte("x"), 256), nil
 			text := "charge order " + l.ID + ": " + []string{"connection refused", "unknown currency", "timed out", "card declined"}[i%4]
 			for l.Attempts = 0; l.Attempts < 6; l.Attempts++ {
-				l.History = append(l.History, deadletter.Failure{Attempt: l.Attempts + 1, Time: time.Now(), Error: text, Type: "*net.OpError"})
+				l.History = append(l.History, deadletter.Failure{Attempt: l.Attempts + 1, Time: time.Now(), Error: text, ErrorType: "*net.OpError"})
 			}
 			if !yield(l, nil) {
 				return
@@ -100,7 +100,7 @@ func (s *site) buryMany(n int) {
 	s.must(err)
 	_, err = file.Seek(0, io.SeekStart)
 	s.must(err)
-	_, err = s.queue.Import(s.Context(), file, deadletter.Options{})
+	_, err = s.queue.Import(s.Context(), file, deadletter.WorkOptions{})
 	s.must(err)
 }
 

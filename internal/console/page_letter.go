@@ -2,16 +2,13 @@ package console
 
 import (
 	"bytes"
-	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/internal/trend"
-	"github.com/ferry/ferry/message"
 )
 
 const maxShownHeaders = 500
@@ -81,7 +78,7 @@ func (c *Console) showLetter(w http.ResponseWriter, r *http.Request, d *desk) {
 		p.Headers = append(p.Headers, header{viewValue([]byte(h.Key)), viewValue(h.Value)})
 	}
 	p.Facts = known(fact{"Id", m.ID}, fact{"Topic", m.Topic}, fact{"Type", m.Type}, fact{"Time", stamp(m.Time)},
-		fact{"Idempotency key", l.IdempotencyKey}, fact{"Origin", describeOrigin(m.Origin)})
+		fact{"Idempotency key", l.IdempotencyKey}, fact{"Origin", m.Origin.String()})
 	p.Provenance = known(fact{"Id", l.ID}, fact{"Trace id", l.TraceID}, fact{"Group", l.Group}, fact{"Host", l.Host},
 		fact{"Written by", l.Writer}, fact{"Earlier replays", number(l.Replays)})
 	c.show(w, http.StatusOK, "letter", "A dead letter of "+d.name, p)
@@ -118,15 +115,4 @@ func timeline(history []deadletter.Failure) (steps []step) {
 		steps, before = append(steps, s), f
 	}
 	return steps
-}
-
-func describeOrigin(o message.Origin) string {
-	text := o.Topic
-	if o.Partition != 0 || o.Offset != 0 {
-		text += fmt.Sprintf(", partition %d, offset %d", o.Partition, o.Offset)
-	}
-	if o.ID != "" {
-		text += ", id " + o.ID
-	}
-	return strings.TrimPrefix(text, ", ")
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/ferry/ferry/deadletter"
+	"github.com/ferry/ferry/internal/moment"
 )
 
 var reasons = []deadletter.Reason{
@@ -61,27 +61,15 @@ func parseQuery(values url.Values) (q query, err error) {
 	return q, err
 }
 
-// parseMoment reads a time as the command's flags do, or as the pages write one.
 func parseMoment(field, text string) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	text = strings.TrimSpace(text)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", time.DateOnly, time.DateTime + " UTC"} {
-		if t, err := time.Parse(layout, text); err == nil && !t.IsZero() {
-			return t, nil
-		}
+	t, err := moment.Parse(text)
+	if err != nil {
+		return t, fmt.Errorf("%s: %w", field, err)
 	}
-	span, _ := time.ParseDuration(text) // it is zero after an error
-	if digits, inDays := strings.CutSuffix(text, "d"); inDays {
-		if days, err := strconv.ParseUint(digits, 10, 16); err == nil {
-			span = time.Duration(days) * 24 * time.Hour
-		}
-	}
-	if span <= 0 {
-		return time.Time{}, fmt.Errorf("%s: write a time with its zone (2026-03-04T05:06:07Z), a day in UTC (2026-03-04), or how long ago (90m, 2d)", field)
-	}
-	return time.Now().Add(-span), nil
+	return t, nil
 }
 
 // Filters reports whether q leaves letters out, other than by its group.

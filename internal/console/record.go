@@ -67,7 +67,7 @@ func (r *record) tail(l *deadletter.Letter) {
 	list(r, &l.History, func(f *deadletter.Failure) {
 		integer(r, &f.Attempt)
 		r.time(&f.Time)
-		r.texts(&f.Error, &f.Type)
+		r.texts(&f.Error, &f.ErrorType)
 	})
 	r.payload(m)
 }

@@ -123,17 +123,17 @@ func (s *switchingService) moveLetters(old, fresh *ferry.Client) {
 	s.must(err)
 
 	before := s.export(from)
-	_, err = to.Import(s.Context(), strings.NewReader(strings.Join(before, "")), deadletter.Options{})
+	_, err = to.Import(s.Context(), strings.NewReader(strings.Join(before, "")), deadletter.WorkOptions{})
 	s.must(err)
 	if after := s.export(to); len(before) != 2 || !slices.Equal(before, after) {
 		s.Fatalf("the old broker has the letters\n%s\nand the new one\n%s", before, after)
 	}
 	all := deadletter.Filter{All: true}
-	if result, err := from.Discard(s.Context(), all, deadletter.Options{}); err != nil || result.Done != 2 {
+	if result, err := from.Discard(s.Context(), all, deadletter.WorkOptions{}); err != nil || result.Done != 2 {
 		s.Fatalf("discarded %+v: %v", result, err)
 	}
 	s.mended.Store(true)
-	_, err = to.Replay(s.Context(), all, deadletter.Options{})
+	_, err = to.Replay(s.Context(), all, deadletter.WorkOptions{})
 	s.must(err)
 }
 

@@ -70,7 +70,7 @@ func (s *service) fillLetters(path string, n int) {
 			state := wire.State{ID: uuid.NewString(), Group: s.name + ".billing", Topic: s.name + ".orders", Key: id, Reason: wire.Exhausted}
 			for state.Attempts < 6 {
 				state.Attempts++
-				state.Record(wire.Failure{Attempt: state.Attempts, Time: time.Now(), Error: "charge order " + id + ": connection refused", Type: "*net.OpError"})
+				state.Record(wire.Failure{Attempt: state.Attempts, Time: time.Now(), Error: "charge order " + id + ": connection refused", ErrorType: "*net.OpError"})
 			}
 			batch[i] = adapters.Outgoing{
 				Message: message.Message{ID: id, Key: fmt.Append(nil, n-i), Body: body},

@@ -76,16 +76,16 @@ func TestFilteredReplayRunsJustThatPartOnceInThatGroupAlone(t *testing.T) {
 		s.publish(client, slices.Concat(orders("x", 2), orders("y", 2))...)
 		before, q, part := s.awaitLetters(client, 4), s.operator(client), deadletter.Filter{Error: "bill x"}
 
-		s.wantResult(deadletter.Result{Read: 4, Matched: 2})(q.Replay(s.Context(), part, deadletter.Options{DryRun: true}))
+		s.wantResult(deadletter.Result{Read: 4, Matched: 2})(q.Replay(s.Context(), part, deadletter.WorkOptions{DryRun: true}))
 		if after := s.letters(client); !reflect.DeepEqual(before, after) {
 			s.Fatalf("a dry run changed the letters: %+v", after)
 		}
 
 		// They die again at once, and every hop must arrive.
-		s.wantResult(deadletter.Result{Read: 4, Matched: 2, Done: 2})(q.Replay(s.Context(), part, deadletter.Options{}))
+		s.wantResult(deadletter.Result{Read: 4, Matched: 2, Done: 2})(q.Replay(s.Context(), part, deadletter.WorkOptions{}))
 		s.await("the second deaths", func() bool { return client.Stats("billing").DeadLettered >= 6 })
 		mended.Store(true)
-		s.wantResult(deadletter.Result{Read: 4, Matched: 2, Done: 2})(q.Replay(s.Context(), part, deadletter.Options{}))
+		s.wantResult(deadletter.Result{Read: 4, Matched: 2, Done: 2})(q.Replay(s.Context(), part, deadletter.WorkOptions{}))
 		s.awaitDone(client, 2)
 		if after := s.letters(client); !reflect.DeepEqual(before[2:], after) {
 			s.Errorf("letters after the replay: %+v", after)
@@ -130,7 +130,7 @@ func TestListingThirtyTimesLosesAndHidesNothing(t *testing.T) {
 func TestReplayWhoseMessagesDieAgainEnds(t *testing.T) {
 	onEveryBroker(t, func(s *service) {
 		client, _ := s.bury(30)
-		s.wantResult(deadletter.Result{Read: 30, Matched: 30, Done: 30})(s.operator(client).Replay(s.Context(), everyLetter, deadletter.Options{Rate: 20}))
+		s.wantResult(deadletter.Result{Read: 30, Matched: 30, Done: 30})(s.operator(client).Replay(s.Context(), everyLetter, deadletter.WorkOptions{Rate: 20}))
 		s.await("the second deaths", func() bool { return client.Stats("billing").DeadLettered >= 60 })
 		letters := s.letters(client)
 		if len(letters) != 30 || slices.ContainsFunc(letters, func(l deadletter.Letter) bool { return l.Replays != 1 }) {
@@ -153,7 +153,7 @@ func replayHalf() error {
 	if err != nil {
 		return err
 	}
-	_, err = q.Replay(context.Background(), everyLetter, deadletter.Options{Rate: 100, Progress: func(r deadletter.Result) {
+	_, err = q.Replay(context.Background(), everyLetter, deadletter.WorkOptions{Rate: 100, Progress: func(r deadletter.Result) {
 		if r.Done >= 20 {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL) // or the test fails
 			select {}
@@ -170,7 +170,7 @@ func TestReplayKilledHalfwayAndRunAgainLosesNoLetter(t *testing.T) {
 		if <-p.exited; !strings.Contains(p.ProcessState.String(), "killed") {
 			s.Fatalf("the replay ended with %s", p.ProcessState)
 		}
-		if r, err := s.operator(client).Replay(s.Context(), everyLetter, deadletter.Options{}); err != nil || r.Done < 15 {
+		if r, err := s.operator(client).Replay(s.Context(), everyLetter, deadletter.WorkOptions{}); err != nil || r.Done < 15 {
 			s.Fatalf("%+v, %v", r, err)
 		}
 		s.awaitDone(client, 40)
@@ -192,10 +192,10 @@ func TestRepairedLetterRunsInPlaceOfTheBrokenOne(t *testing.T) {
 		_, err := deadletter.Export(&file, q.List(s.Context(), first))
 		s.must(err)
 		edited := strings.NewReader(strings.Replace(file.String(), `"body":"m0"`, `"body":"repaired"`, 1))
-		s.wantResult(deadletter.Result{Read: 1, Matched: 1, Done: 1})(q.Import(s.Context(), edited, deadletter.Options{}))
+		s.wantResult(deadletter.Result{Read: 1, Matched: 1, Done: 1})(q.Import(s.Context(), edited, deadletter.WorkOptions{}))
 		mended.Store(true)
-		s.wantResult(deadletter.Result{Read: 2, Matched: 1, Done: 1})(q.Replay(s.Context(), first, deadletter.Options{}))
-		s.wantResult(deadletter.Result{Read: 1, Matched: 1, Done: 1})(q.Discard(s.Context(), everyLetter, deadletter.Options{}))
+		s.wantResult(deadletter.Result{Read: 2, Matched: 1, Done: 1})(q.Replay(s.Context(), first, deadletter.WorkOptions{}))
+		s.wantResult(deadletter.Result{Read: 1, Matched: 1, Done: 1})(q.Discard(s.Context(), everyLetter, deadletter.WorkOptions{}))
 		s.awaitDone(client, 1)
 		if calls := s.calls(""); len(calls) != 3 || string(calls[2].Body) != "repaired" || len(s.letters(client)) != 0 {
 			s.Errorf("calls: %+v", calls)

@@ -88,7 +88,7 @@ func TestLettersOfSpringKafkaAndKafkaConnectAreListedAndReplayedAsTheOriginals(t
 				s.Errorf("%s: the message is %+v, want %+v", suffix, got, original)
 			}
 		}
-		_, err := queue.From(topic+suffix).Replay(s.Context(), deadletter.Filter{All: true}, deadletter.Options{})
+		_, err := queue.From(topic+suffix).Replay(s.Context(), deadletter.Filter{All: true}, deadletter.WorkOptions{})
 		s.must(err)
 	}
 	s.await("the replays to be known by their keys", func() bool { return client.Stats("billing").Duplicates == 9 })

@@ -49,7 +49,7 @@ func TestStuckHandlerRaisesTheAgeAndAReplayStaysInItsTrace(t *testing.T) {
 		mended.Store(true)
 		queue, err := client.Admin().DeadLetters("billing")
 		s.must(err)
-		_, err = queue.Replay(s.Context(), deadletter.Filter{All: true}, deadletter.Options{})
+		_, err = queue.Replay(s.Context(), deadletter.Filter{All: true}, deadletter.WorkOptions{})
 		s.must(err)
 		s.awaitDone(client, 1)
 		var operations []string

@@ -180,10 +180,10 @@ func (r *rig) outbox() (box *outbox.Outbox, add func(context.Context, *message.M
 }
 
 func (r *rig) queue() *deadletter.Queue {
-	return r.queueWith(deadletter.QueueOptions{TracerProvider: r.tracers, MeterProvider: r.meters})
+	return r.queueWith(deadletter.Options{TracerProvider: r.tracers, MeterProvider: r.meters})
 }
 
-func (r *rig) queueWith(opts deadletter.QueueOptions) *deadletter.Queue {
+func (r *rig) queueWith(opts deadletter.Options) *deadletter.Queue {
 	q, err := deadletter.NewQueue(r.cfg, r.broker, "billing", opts)
 	r.must(err)
 	return q

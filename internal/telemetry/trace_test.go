@@ -89,7 +89,7 @@ func (r *rig) dieAndReplay(q *deadletter.Queue) {
 		r.must(err)
 		letter = l
 	}
-	_, err := q.Replay(inSpanOfMain(), deadletter.Filter{All: true}, deadletter.Options{})
+	_, err := q.Replay(inSpanOfMain(), deadletter.Filter{All: true}, deadletter.WorkOptions{})
 	r.must(err)
 	pass(time.Second)
 
@@ -166,7 +166,7 @@ func TestMessageWithoutATraceparentKeepsOneTraceToo(t *testing.T) {
 func TestRetryInPlaceAndAnUntracedReplayKeepTheTrace(t *testing.T) {
 	withRig(t, config.Subscription{Ordering: config.OrderingStrict}, func(r *rig) {
 		r.publishForeign(order("a"))
-		r.dieAndReplay(r.queueWith(deadletter.QueueOptions{}))
+		r.dieAndReplay(r.queueWith(deadletter.Options{}))
 		r.wantSpans("process1!", "process2! < process1 ~ process1", "dead_letter1 < process2 ~ process2", "process3 < dead_letter1 ~ dead_letter1")
 	})
 }

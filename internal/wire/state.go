@@ -60,10 +60,10 @@ type State struct {
 
 // A Failure is one failed attempt.
 type Failure struct {
-	Attempt int       `json:"attempt"`
-	Time    time.Time `json:"time"`
-	Error   string    `json:"error"`
-	Type    string    `json:"type,omitempty"`
+	Attempt   int       `json:"attempt"`
+	Time      time.Time `json:"time"`
+	Error     string    `json:"error"`
+	ErrorType string    `json:"type,omitempty"`
 }
 
 // A Reason is why a message is dead.
@@ -128,7 +128,7 @@ func (s *State) Follow(traceparent string) {
 
 // Record adds a failure to the history, within the history's bounds.
 func (s *State) Record(f Failure) {
-	f.Error, f.Type = Cut(f.Error, maxError), Cut(f.Type, maxName)
+	f.Error, f.ErrorType = Cut(f.Error, maxError), Cut(f.ErrorType, maxName)
 	s.History = keepEnds(append(s.History, f), maxHistory)
 }
 
@@ -159,7 +159,7 @@ func (s *State) Encode(limit int) []byte {
 			if i < len(c.History)-1 {
 				room /= 8
 			}
-			f.Error, f.Type, f.Time = Cut(f.Error, room), Cut(f.Type, min(room, maxName)), portable(f.Time)
+			f.Error, f.ErrorType, f.Time = Cut(f.Error, room), Cut(f.ErrorType, min(room, maxName)), portable(f.Time)
 		}
 		if data := marshal(&c); len(data) <= limit {
 			return data

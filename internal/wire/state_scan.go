@@ -31,10 +31,10 @@ func scanRetry(data []byte) *State {
 	s.Traceparent = c.optionalText(`,"traceparent":`)
 	for next := `,"history":[{"attempt":`; !c.lost && (s.History == nil || c.rest != `}]}`); next = `},{"attempt":` {
 		s.History = append(s.History, Failure{
-			Attempt: int(c.number(next, 32)),
-			Time:    c.time(`,"time":`),
-			Error:   c.text(`,"error":`),
-			Type:    c.optionalText(`,"type":`),
+			Attempt:   int(c.number(next, 32)),
+			Time:      c.time(`,"time":`),
+			Error:     c.text(`,"error":`),
+			ErrorType: c.optionalText(`,"type":`),
 		})
 	}
 	if c.lost {

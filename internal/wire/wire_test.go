@@ -135,7 +135,7 @@ func FuzzAnyHeadersDecodeAndAnyStateFitsItsCap(f *testing.F) {
 		state.Group, state.Topic, state.Key = Cut(text, maxName), Cut(text, maxName), "\ufffe"
 		state.Stack, state.Origin.ID = text, text
 		for range 12 {
-			state.Record(Failure{Error: text, Type: text})
+			state.Record(Failure{Error: text, ErrorType: text})
 		}
 		encoded := state.Encode(MaxState)
 		if again := ParseState(encoded); len(encoded) > MaxState || !IsText(encoded) || again == nil || again.Attempts != state.Attempts || again.Key != state.Key {

@@ -162,7 +162,7 @@ func (s *service) replayPoison(client *ferry.Client) {
 			s.Errorf("a letter has the reason %q and the header %q", l.Reason, why)
 		}
 	}
-	if result, err := poison.Replay(s.Context(), deadletter.Filter{All: true}, deadletter.Options{}); err != nil || result.Done != 2 {
+	if result, err := poison.Replay(s.Context(), deadletter.Filter{All: true}, deadletter.WorkOptions{}); err != nil || result.Done != 2 {
 		s.Fatalf("replayed %+v: %v", result, err)
 	}
 }
