@@ -1,4 +1,4 @@
-.PHONY: test lint chaos measure bench fuzz
+.PHONY: test lint check-install chaos measure bench fuzz
 
 LINT_VERSION := 2.12.2
 LINT_HOME := $(or $(FERRY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ferry)/golangci-lint-$(LINT_VERSION)
@@ -17,13 +17,17 @@ $(LINT):
 	micromamba create -q -y -p $(LINT_HOME) --override-channels -c conda-forge golangci-lint=$(LINT_VERSION) || \
 		GOFLAGS= GOBIN=$(LINT_HOME)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 
+# go install and go get of the last commit, from a git URL and from a module zip.
+check-install:
+	@scripts/check-install
+
 # The long chaos run. CHAOS holds its flags: see docs/chaos.md.
 chaos:
 	go run ./internal/chaos/cmd $(CHAOS)
 
-# The figures in docs/measurements.md. Nothing else should be running.
+# The figures in docs/measurements.md and docs/console.md. Nothing else should be running.
 measure:
-	@scripts/test -timeout 30m -v -run TestMeasure ./internal/e2e -measure
+	@scripts/test -timeout 30m -p 1 -v -run TestMeasure ./internal/e2e ./internal/console -measure
 
 # Ferry beside the raw clients and its peers. BENCH holds the flags: try BENCH=-help.
 # Nothing else should be running.

@@ -90,6 +90,17 @@ func TestArchitectureNamesOnlyWhatExists(t *testing.T) {
 	}
 }
 
+// go install refuses a module that has either, and go get ignores them.
+func TestGoModHasNoReplaceOrExclude(t *testing.T) {
+	text, err := os.ReadFile("go.mod")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if line := regexp.MustCompile(`(?m)^\s*(replace|exclude)\b.*`).Find(text); line != nil {
+		t.Errorf("go.mod has %s", line)
+	}
+}
+
 func architecture(t *testing.T) string {
 	t.Helper()
 	page, err := os.ReadFile("ARCHITECTURE.md")

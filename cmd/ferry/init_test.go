@@ -49,13 +49,12 @@ func folderContents(t *testing.T) map[string]string {
 	return files
 }
 
-// goTool runs go offline, with the flags under which its packages are cached already:
-// this test's own for a build, and the lint's for vet.
+// goTool runs go offline, with this test's own flags, under which its packages are cached already.
 func goTool(t *testing.T, verb string, args ...string) {
 	t.Helper()
 	flags := []string{verb, "-mod=mod", "-buildvcs=false"}
 	info, _ := debug.ReadBuildInfo()
-	if verb != "vet" && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		clone := findAbove(thisBuild().near[0], "go.mod")
 		out, err := exec.CommandContext(t.Context(), filepath.Join(clone, "scripts", "race-flags")).Output()
 		if err != nil {

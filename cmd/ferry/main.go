@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -35,6 +36,7 @@ func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, s
 	root := &cobra.Command{
 		Use:           "ferry",
 		Short:         "Operate Ferry services on Kafka, RabbitMQ or SQS",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -59,6 +61,14 @@ func (a *app) run(ctx context.Context, args []string, stdin io.Reader, stdout, s
 		return 1
 	}
 	return 0
+}
+
+// version is the module's, which a build in a clone takes from its commit.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }
 
 type app struct {

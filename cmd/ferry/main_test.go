@@ -116,3 +116,9 @@ func TestBadInputFailsAndNamesThePlace(t *testing.T) {
 		}
 	}
 }
+
+func TestVersionNamesTheBuild(t *testing.T) {
+	if code, out, errOut := command(t, "", "--version"); code != 0 || out != "ferry version (devel)\n" {
+		t.Errorf("%d: %s%s", code, out, errOut)
+	}
+}
