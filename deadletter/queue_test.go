@@ -33,6 +33,7 @@ type link struct {
 	onSend    func(*adapters.Outgoing) error
 	placeless bool                // letters have no position
 	foreign   []adapters.Delivery // in any other queue
+	stuck     error               // the answer to each Resolve
 }
 
 func (l *link) Send(ctx context.Context, batch []adapters.Outgoing) {
@@ -59,6 +60,12 @@ func (l *link) VisitDeadLetters(ctx context.Context, subscription, from string, 
 			for i := range page.Letters {
 				page.Letters[i].Message.Origin.Offset = 0
 			}
+			return inner(page)
+		}
+	}
+	if inner := visit; l.stuck != nil {
+		visit = func(page adapters.Page) error {
+			page.Resolve = func(context.Context, []int) error { return l.stuck }
 			return inner(page)
 		}
 	}
@@ -275,6 +282,37 @@ func TestReplayResolvesOnlyWhatTheBrokerConfirmed(t *testing.T) {
 			d.want(all, want)
 		})
 	}
+}
+
+func TestAReplayThatEndsEarlyLeavesNoCopyOfWhatItSent(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.buryAll("a b c a")
+		d.link.onSend = func(out *adapters.Outgoing) error { return map[string]error{"b": adapters.ErrRefused}[out.Message.ID] }
+		_, err := d.Replay(d.Context(), all, WorkOptions{Rate: 1})
+		d.wantError(err, "letter Lb")
+		d.want(all, "b c")
+	})
+}
+
+func TestACopyOnALaterPageGoesWithItsLetter(t *testing.T) {
+	withDesk(t, func(d desk) {
+		for i := range 1200 {
+			d.buryAll(fmt.Sprint(i))
+		}
+		d.buryAll("0")
+		_, err := d.Discard(d.Context(), Filter{IDs: []string{"0"}}, WorkOptions{})
+		d.must(err)
+		d.want(Filter{IDs: []string{"0"}}, "")
+	})
+}
+
+func TestAReplayThatCannotResolveWarnsOfSendingTwice(t *testing.T) {
+	withDesk(t, func(d desk) {
+		d.buryAll("a b")
+		d.link.stuck = errors.New("connection reset")
+		_, err := d.Replay(d.Context(), all, WorkOptions{})
+		d.wantError(err, "2 letters were sent but may still be listed")
+	})
 }
 
 func TestReplayDoesNotChaseWhatDiesAgain(t *testing.T) {

@@ -164,22 +164,30 @@ func (p *pass) page(ctx context.Context, page adapters.Page, matches func(*Lette
 			picks = append(picks, pick{l, i})
 		}
 	}
+	if err := resolve(ctx, page, p.takeSpare(twins)); err != nil { // of earlier pages' letters
+		return err
+	}
 	for chunk := range slices.Chunk(picks, p.chunk) {
-		if err := p.settle(ctx, page, chunk); err != nil {
+		if err := p.settle(ctx, page, chunk, twins); err != nil {
 			return err
 		}
 	}
-	var spare []int
+	return nil
+}
+
+// takeSpare removes the twins whose letter is resolved, and returns their indexes.
+func (p *pass) takeSpare(twins map[int]identity) (spare []int) {
 	for i, id := range twins {
 		if p.fates[id] == resolved {
 			spare = append(spare, i)
+			delete(twins, i)
 		}
 	}
-	slices.Sort(spare)
-	return resolve(ctx, page, spare)
+	return spare
 }
 
-func (p *pass) settle(ctx context.Context, page adapters.Page, chunk []pick) (err error) {
+// settle resolves a chunk together with its twins, so that an interruption leaves no copy.
+func (p *pass) settle(ctx context.Context, page adapters.Page, chunk []pick, twins map[int]identity) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -196,7 +204,10 @@ func (p *pass) settle(ctx context.Context, page adapters.Page, chunk []pick) (er
 			p.fates[id] = resolved
 		}
 	}
-	resolveErr := resolve(ctx, page, indexes)
+	resolveErr := resolve(ctx, page, append(indexes, p.takeSpare(twins)...))
+	if p.replay && resolveErr != nil {
+		resolveErr = fmt.Errorf("%d letters were sent but may still be listed, and another replay would send them twice: %w", len(chunk), resolveErr)
+	}
 	if p.replay || resolveErr == nil {
 		p.Done += len(chunk)
 		p.tell()
@@ -267,7 +278,7 @@ func resolve(ctx context.Context, page adapters.Page, indexes []int) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), chunkTimeout)
 	defer cancel()
-	if err := page.Resolve(ctx, indexes); err != nil {
+	if err := page.Resolve(ctx, slices.Sorted(slices.Values(indexes))); err != nil {
 		return fmt.Errorf("taking %d letters off the list: %w", len(indexes), err)
 	}
 	return nil
