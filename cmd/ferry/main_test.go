@@ -7,7 +7,9 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 	"unicode"
@@ -114,6 +116,23 @@ func TestBadInputFailsAndNamesThePlace(t *testing.T) {
 		if code, _, errOut := command(t, tt.stdin, tt.args); code != 1 || !strings.Contains(errOut, tt.want) {
 			t.Errorf("%s: exit %d, %q, want %q", tt.args, code, errOut, tt.want)
 		}
+	}
+}
+
+func TestAHangupStopsTheCommandAsCtrlCDoes(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("hangups are ignored, as under nohup")
+	}
+	ctx, stop := untilSignal()
+	defer stop()
+	self, _ := os.FindProcess(os.Getpid())
+	if err := self.Signal(syscall.SIGHUP); err != nil {
+		t.Skip(err)
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Minute):
+		t.Error("the command would go on")
 	}
 }
 

@@ -78,8 +78,22 @@ func TestBrowserGoesFromTheOverviewToAReplay(t *testing.T) {
 		t.Errorf("the handler got %q", bodies)
 	}
 
+	// A tick must not pass to another letter that has taken its place.
+	b.visit(url + "/letters/billing")
+	b.click("[name=letter]")
+	b.click("#letters .error a")
+	b.sees("Headers")
+	s.bury(letter("newer", "order 9 is late"))
+	s.header.Set("Authorization", "Bearer "+testToken)
+	s.post("/scans/billing")
+	s.await("/letters/billing", "Discard all 3")
+	b.back()
+	b.sees("Discard all 3")
+	b.click("tr:last-child [name=letter]")
+	b.sees("Discard 1 ticked")
+
 	b.click(".brand")
-	b.sees("Dead letters 2")
+	b.sees("Dead letters 3")
 	if got := b.complaints(); len(got) > 0 {
 		t.Errorf("the browser complained: %v", got)
 	}

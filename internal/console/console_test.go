@@ -203,9 +203,14 @@ func (s *site) await(path, text string) reply {
 
 // dryRun is for all the letters that a query matches.
 func (s *site) dryRun(do, query string) reply {
-	s.await("/letters/billing", "Scan again")
-	return s.post("/dry-runs/billing?scope=matching&"+query, "do", do)
+	return s.post("/dry-runs/billing?scope=matching&"+query, "do", do, "seen", s.await("/letters/billing", "Scan again").seen())
 }
+
+// seen is the snapshot that a list shows.
+func (r reply) seen() string { return r.all(`seen=(\w*)`)[0] }
+
+// discardAll is where the button for all of a list's letters leads.
+func (r reply) discardAll() string { return r.all(`value="discard" formaction="([^"]+)"`)[0] }
 
 var tags = regexp.MustCompile(`<[^>]*>`)
 

@@ -128,7 +128,7 @@ func (c *Console) startScan(d *desk) error {
 	return nil
 }
 
-var errSilent = errors.New("the broker gave no letter for 2 minutes: check it, and scan again")
+var errSilent = errors.New("the broker gave no letter for 2 minutes: check it and scan again, or use ferry dlq, which waits for longer")
 
 func (c *Console) runScan(d *desk, sc *scan) (*snapshot, error) {
 	ctx, cancel := context.WithCancelCause(c.life)

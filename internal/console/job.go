@@ -153,12 +153,21 @@ func (c *Console) startDryRun(d *desk, a action, what string, wanted selection) 
 			other.drop("A later dry run of this subscription took its place.")
 		}
 	}
-	if i := slices.IndexFunc(c.jobs, func(j *job) bool { return !j.Active() && j.Phase != ready }); i >= 0 && len(c.jobs) >= maxJobs {
-		c.jobs = slices.Delete(c.jobs, i, i+1)
-	}
+	c.makeRoom()
 	c.jobs = append(c.jobs, j)
 	c.launch(d, j, checking, func(ctx context.Context) func() { return c.dryRun(ctx, d, j, wanted) })
 	return *j, nil
+}
+
+// makeRoom forgets the oldest job that changed nothing, or else the oldest that has ended.
+func (c *Console) makeRoom() {
+	i := slices.IndexFunc(c.jobs, func(j *job) bool { return j.Phase == dropped })
+	if i < 0 {
+		i = slices.IndexFunc(c.jobs, func(j *job) bool { return !j.Active() && j.Phase != ready })
+	}
+	if i >= 0 && len(c.jobs) >= maxJobs {
+		c.jobs = slices.Delete(c.jobs, i, i+1)
+	}
 }
 
 func (c *Console) dryRun(ctx context.Context, d *desk, j *job, wanted selection) (conclude func()) {

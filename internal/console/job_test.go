@@ -61,6 +61,49 @@ func TestConfirmationCoversOnlyWhatTheDryRunFound(t *testing.T) {
 	})
 }
 
+func TestAButtonCoversNoMoreThanItsPageShowed(t *testing.T) {
+	withSite(t, Access{}, func(s *site) {
+		s.bury(numbered("a", 200, "is late")...)
+		button := s.get("/letters/billing?until=190s").says("Discard all 9…").discardAll()
+		time.Sleep(2 * time.Minute)
+		s.post(button, "do", "discard").says("discard 9 of 200")
+
+		page := s.get("/letters/billing")
+		s.bury(letter("new", "order 1 is late"))
+		s.post("/scans/billing") // in another tab
+		for _, button := range append(page.all(`action="(/dry-runs[^"]*group[^"]*)"`), page.discardAll()) {
+			s.post(button, "do", "discard").is(http.StatusBadRequest).says("the list has changed")
+		}
+	})
+}
+
+func TestALetterWhoseKeyOrTopicWasRepairedIsNotTheOneThatWasConfirmed(t *testing.T) {
+	withSite(t, Access{}, func(s *site) {
+		letters := numbered("a", 2, "is late")
+		s.bury(letters...)
+		job := s.dryRun("discard", "")
+		letters[0].IdempotencyKey = "mended"
+		letters[1].Message.Topic, letters[1].BrokerTopic = "", "prod.refunds"
+		s.bury(letters...)
+		s.post(job.path + "/confirm").says("Discarded 0 of 2")
+		s.wantLeft(2)
+	})
+}
+
+func TestDryRunsPushNoChangeOutOfActivity(t *testing.T) {
+	withSite(t, Access{}, func(s *site) {
+		s.bury(letter("a", "late"), letter("b", "lost"))
+		job := s.dryRun("discard", "error=late").path
+		s.post(job + "/confirm")
+		first := s.dryRun("discard", "").path
+		for range maxJobs {
+			s.dryRun("discard", "")
+		}
+		s.get(job).says("Discarded 1 of 1")
+		s.get(first).is(http.StatusNotFound)
+	})
+}
+
 func TestIdenticalLettersAreCountedApart(t *testing.T) {
 	withSite(t, Access{}, func(s *site) {
 		f, twin := s.faults(), letter("a", "late")
@@ -119,7 +162,7 @@ func TestSlipsStartNothing(t *testing.T) {
 		s.bury(letter("a", "late"))
 		job := s.dryRun("replay", "").path
 		for _, query := range []string{"do=discard", "do=discard&scope=ticked", "do=purge&scope=matching", "do=discard&scope=matching&group=none"} {
-			s.post("/dry-runs/billing?" + query).is(http.StatusBadRequest)
+			s.post("/dry-runs/billing?"+query, "seen", s.get("/letters/billing").seen()).is(http.StatusBadRequest)
 		}
 		for _, rate := range []string{"0", "-1", "NaN", "Inf", "1e999", "fast"} {
 			s.post(job+"/confirm", "rate", rate).is(http.StatusBadRequest).says("The rate must be")
@@ -177,7 +220,7 @@ func TestPartialDryRunAndFailedReplayAreToldAsTheyWere(t *testing.T) {
 		seeOnly(fmt.Errorf("%w: another reader", deadletter.ErrPartial), "a0", "a1", "a2")
 		job := s.dryRun("replay", "").says("at most 3", "the listing is partial").path
 		seeOnly(errors.New("connection reset"), "a0", "a4")
-		s.post(job+"/confirm").says("incomplete", "Replayed 1 of 3", "connection reset")
+		s.post(job+"/confirm").says("incomplete", "Replayed 1 of 3", "connection reset", "send them twice")
 		s.get("/letters/billing").says("Replay all 4")
 		if !strings.Contains(s.logged.String(), `done=1 error="connection reset"`) {
 			t.Error(s.logged)

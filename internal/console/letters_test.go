@@ -182,10 +182,34 @@ func TestCredentialsInHeadersAndJSONAreMaskedByTheirNames(t *testing.T) {
 		l.Message.Body = []byte(`{"password": "a\"hush", "token":{"kind":"card"},"secret":1234,"tokens_used":7,"db":"pg://u:hush@h"}`)
 		s.bury(l)
 		got := s.get(s.firstLetter().lacks("hush").says("Credentials are masked").path + "/body")
-		const want = `{"password": "[redacted]", "token":{"kind":"card"},"secret":"[redacted]","tokens_used":7,"db":"pg://u:[redacted]@h"}`
+		const want = `{"password": "[redacted]", "token":{"kind":"[redacted]"},"secret":"[redacted]","tokens_used":7,"db":"pg://u:[redacted]@h"}`
 		if got.html != want || !strings.Contains(got.header.Get("Content-Disposition"), "redacted") {
 			t.Errorf("%s: %v", got.html, got.header)
 		}
+	})
+}
+
+func TestASecretFieldIsMaskedWholeHoweverItIsWrapped(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"h":{"Authorization":["hush","hush"],"Accept":["a"]},"n":1}`: `{"h":{"Authorization":["*","*"],"Accept":["a"]},"n":1}`,
+		`[{"credentials":{"token":"hush","pass":"hush"}},"a"]`:         `[{"credentials":{"token":"*","pass":"*"}},"a"]`,
+		`{"Message":"{\"access_key\":\"hush\",\"n\":1}"}`:              `{"Message":"{\"access_key\":*,\"n\":1}"}`,
+		`{"Message":"{\"cookie\":\"a\\\",hush\",\"n\":1}"`:             `{"Message":"{\"cookie\":*,\"n\":1}"`,
+		"\ufeff" + `{"private_key" : "a\",hush","n":1}`:                "\ufeff" + `{"private_key" : *,"n":1}`,
+		`got {"api_keys":["]",["hush"]],"cookie":12,"n":1} back`:       `got {"api_keys":*,"cookie":*,"n":1} back`,
+		`{"n":1,"authorization":"Basic hush`:                           `{"n":1,"authorization":*`,
+	} {
+		if got := strings.ReplaceAll(string(masker{}.body([]byte(body))), masked, "*"); got != want {
+			t.Errorf("%s became\n%s, want\n%s", body, got, want)
+		}
+	}
+}
+
+func TestAFilterCannotSpellOutWhatIsMasked(t *testing.T) {
+	withSite(t, Access{}, func(s *site) {
+		s.bury(letter("a", "dial postgres://app:hunter2@db failed"))
+		s.get("/letters/billing?error=app:hunt").says("No letter matches")
+		s.get("/letters/billing?error=failed").says("Replay all 1")
 	})
 }
 

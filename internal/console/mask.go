@@ -21,7 +21,7 @@ var secretName = regexp.MustCompile(`(?i)passw(or)?d|secret|authorization$|cooki
 // whatever has the shape of another, out of what is shown or logged.
 type masker []string
 
-func (m masker) text(s string) string { return redact.Text(s, m) }
+func (m masker) text(s string) string { return redact.Text(maskFields(s), m) }
 
 func (m masker) error(err error) string {
 	if err == nil {
@@ -64,11 +64,13 @@ func (m masker) body(body []byte) []byte {
 	if !json.Valid(body) {
 		return m.bytes(body)
 	}
-	out, hide := make([]byte, 0, len(body)), false
+	out := make([]byte, 0, len(body))
+	depth, secretAt := 0, 0 // the latter is that of the object whose secret field this is in, if any
 	for token, rest := nextToken(body); len(token) > 0; token, rest = nextToken(rest) {
-		if bytes.ContainsAny(token[:1], "{[,") {
-			hide = false
+		if depth == secretAt && (token[0] == ',' || token[0] == '}') {
+			secretAt = 0
 		}
+		depth += nesting(token[0])
 		if !bytes.ContainsAny(token[:1], `"-0123456789`) {
 			out = append(out, token...)
 			continue
@@ -79,8 +81,10 @@ func (m masker) body(body []byte) []byte {
 		}
 		shown := m.text(text)
 		if bytes.HasPrefix(bytes.TrimSpace(rest), []byte(":")) {
-			hide = secretName.MatchString(text)
-		} else if hide && text != "" {
+			if secretAt == 0 && secretName.MatchString(text) {
+				secretAt = depth
+			}
+		} else if secretAt > 0 && text != "" {
 			shown = masked
 		}
 		if shown != text {
@@ -89,6 +93,61 @@ func (m masker) body(body []byte) []byte {
 		out = append(out, token...)
 	}
 	return out
+}
+
+func nesting(c byte) int {
+	switch c {
+	case '{', '[':
+		return 1
+	case '}', ']':
+		return -1
+	}
+	return 0
+}
+
+// fieldName matches a name in JSON, which has backslashes if it stands inside a string.
+var fieldName = regexp.MustCompile(`"([^"\\]+)(\\*)"\s*:\s*`)
+
+// maskFields is for JSON that is broken, or amid other text.
+func maskFields(s string) string {
+	var out strings.Builder
+	for strings.Contains(s, `"`) {
+		at := fieldName.FindStringSubmatchIndex(s)
+		if at == nil {
+			break
+		}
+		name, escapes := s[at[2]:at[3]], at[5]-at[4]
+		out.WriteString(s[:at[1]])
+		if s = s[at[1]:]; secretName.MatchString(name) && s != "" {
+			out.WriteString(masked)
+			s = s[valueLength(s, escapes):]
+		}
+	}
+	return out.String() + s
+}
+
+// valueLength measures the JSON value that s begins with, whose quotes have so many
+// backslashes. One that is cut off takes all of s.
+func valueLength(s string, escapes int) int {
+	depth, backslashes, quoted := 0, 0, false
+	for i, c := range []byte(s) {
+		switch {
+		case c == '"' && backslashes%(2*escapes+2) == escapes:
+			quoted = !quoted
+		case quoted:
+		case depth == 0 && (c == ',' || nesting(c) < 0):
+			return i
+		default:
+			depth += nesting(c)
+		}
+		if depth == 0 && !quoted && (c == '"' || nesting(c) < 0) {
+			return i + 1
+		}
+		if backslashes++; c != '\\' {
+			backslashes = 0
+		}
+	}
+	return len(s)
 }
 
 // nextToken splits a string, a number or any other byte off valid JSON.

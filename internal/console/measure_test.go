@@ -56,7 +56,7 @@ func TestMeasure200000LettersOnKafka(t *testing.T) {
 	}
 	s.printPeak(pid)
 
-	job := s.timeUntil("dry run", http.MethodPost, strings.Replace(list, "/letters/", "/dry-runs/", 1)+"?scope=matching&do=replay", "This would replay 200,000")
+	job := s.timeUntil("dry run", http.MethodPost, url+page.discardAll()+"&do=replay", "This would replay 200,000")
 	s.timeUntil("replay", http.MethodPost, job.path+"/confirm", "Replayed 200,000 of 200,000")
 	s.printPeak(pid)
 }

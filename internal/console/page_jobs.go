@@ -55,6 +55,9 @@ func (c *Console) selected(r *http.Request, d *desk) (wanted selection, what str
 			return nil, "", errors.New("the list has been dropped since the page was made: load it again")
 		}
 		defer s.release()
+		if r.Form.Get("seen") != s.id {
+			return nil, "", errors.New("the list has changed since the page was made: load it again")
+		}
 		if _, err := s.search(q, func(e entry) { wanted[e.ref]++ }); err != nil {
 			return nil, "", err
 		}

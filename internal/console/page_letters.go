@@ -136,6 +136,12 @@ type row struct {
 func (p lettersPage) URL() string     { return lettersURL(p.Scan.Subscription) }
 func (p lettersPage) DryRuns() string { return "/dry-runs/" + url.PathEscape(p.Scan.Subscription) }
 
+// DryRunOf returns the address for a dry run of the letters that q matches on this
+// very page, which neither a later scan nor the clock can add to.
+func (p lettersPage) DryRunOf(q query) string {
+	return q.pinned().At(p.DryRuns(), "scope", "matching", "seen", p.Scan.Seen)
+}
+
 // With returns the page with other groups as its first, for a second table of them.
 func (p lettersPage) With(groups []group) lettersPage {
 	p.Groups = groups

@@ -86,6 +86,16 @@ func (q query) In(group string) query {
 	return q
 }
 
+// pinned returns q with the times that it was read as, in place of how long ago.
+func (q query) pinned() query {
+	for text, t := range map[*string]time.Time{&q.Since: q.filter.Since, &q.Until: q.filter.Until} {
+		if !t.IsZero() {
+			*text = t.UTC().Format(time.RFC3339Nano)
+		}
+	}
+	return q
+}
+
 // At returns path with q and then more, which are names and values in turn.
 func (q query) At(path string, more ...string) string {
 	values := url.Values{}

@@ -21,7 +21,7 @@ func refOf(l *deadletter.Letter) ref {
 	m := l.Message
 	m.Headers = slices.SortedStableFunc(slices.Values(m.Headers), func(a, b message.Header) int { return cmp.Compare(a.Key, b.Key) })
 	r := record{data: make([]byte, 0, len(m.Body)+512)}
-	r.texts(&l.ID, &m.ID, &m.Type)
+	r.texts(&l.ID, &l.BrokerTopic, &l.IdempotencyKey, &m.ID, &m.Type)
 	r.bytes(&m.Key)
 	r.payload(&m)
 	sum := sha256.Sum256(r.data)

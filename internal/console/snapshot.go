@@ -99,11 +99,13 @@ func takeSnapshot(letters iter.Seq2[deadletter.Letter, error], room capacity, ma
 		if s.partial = err; err != nil {
 			break
 		}
+		ref := refOf(&l)
+		l.Error = mask.text(l.Error) // or a filter could spell out what is masked
 		p, err := sp.add(&l)
 		if err != nil {
 			break // seal has it too
 		}
-		s.entries = append(s.entries, entry{p, refOf(&l), died(&l).UnixMicro(), ks.number(&l, mask)})
+		s.entries = append(s.entries, entry{p, ref, died(&l).UnixMicro(), ks.number(&l, mask)})
 		progress(len(s.entries))
 	}
 	if err := sp.seal(); err != nil || len(s.entries) == 0 && s.partial != nil {

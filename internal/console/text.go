@@ -12,7 +12,10 @@ import (
 	"github.com/ferry/ferry/internal/trend"
 )
 
-const maxLine = 2000
+const (
+	maxLine      = 2000
+	blankBraille = '\u2800'
+)
 
 // line shows text that Ferry did not write, cut to a length that a page can bear.
 func line(text string) template.HTML {
@@ -45,7 +48,7 @@ func visible(text, keep string) template.HTML {
 func prefix(text, keep string, plain bool) string {
 	for i, r := range text {
 		broken := r == utf8.RuneError && !strings.HasPrefix(text[i:], "\ufffd")
-		shows := strconv.IsPrint(r) && (r < utf8.RuneSelf || !unicode.Is(unicode.Other_Default_Ignorable_Code_Point, r))
+		shows := strconv.IsPrint(r) && (r < utf8.RuneSelf || r != blankBraille && !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector))
 		if (!broken && (shows || strings.ContainsRune(keep, r))) != plain {
 			return text[:i]
 		}

@@ -11,12 +11,14 @@ import (
 )
 
 func FuzzShownTextHasNoMarkupAndNothingHidden(f *testing.F) {
-	for _, seed := range []string{"<b>&amp;\"'", "a\u202e\u200b\x00\r\n\xff\ufffd€", "\u3164"} {
+	for _, seed := range []string{"<b>&amp;\"'", "a\u202e\u200b\x00\r\n\xff\ufffd€", "\u3164", "\ufe0f\U000e0100", "\u2800"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		shown := strings.NewReplacer("<mark>", "", "</mark>", "").Replace(string(visible(text, "")))
-		hidden := func(r rune) bool { return unicode.In(r, unicode.C, unicode.Other_Default_Ignorable_Code_Point) }
+		hidden := func(r rune) bool {
+			return r == '\u2800' || unicode.In(r, unicode.C, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
+		}
 		if strings.ContainsAny(shown, `<>"'`) || !utf8.ValidString(shown) || strings.ContainsFunc(shown, hidden) {
 			t.Errorf("%q became %q", text, shown)
 		}
@@ -27,7 +29,7 @@ func FuzzShownTextHasNoMarkupAndNothingHidden(f *testing.F) {
 }
 
 func FuzzMaskedJSONIsJSONAndOtherwiseTheSame(f *testing.F) {
-	for _, seed := range []string{`{"a":[1e9,-0.10,"\\\"\u00e9"] , "token" : "x"}`, `"hunter\u0032"`, `{"password":`, `12`} {
+	for _, seed := range []string{`{"a":[1e9,-0.10,"\\\"\u00e9"] , "token" : "x"}`, `"hunter\u0032"`, `{"password":`, `12`, `{"secret":[{"a":1}],"b":2}`, `\"token\": \"x`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {

@@ -37,6 +37,7 @@ func newBrowser(t *testing.T) *browser {
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--disable-dev-shm-usage", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 		"--window-size=1280,900", "--user-data-dir=" + profile,
+		"--disable-features=BackForwardCache", // so that Back always loads the page again, as it sometimes does
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // or it does not start
@@ -118,6 +119,11 @@ func (b *browser) until(try func() error) {
 func (b *browser) visit(url string) {
 	b.Helper()
 	b.must(b.call(http.MethodPost, "/url", object{"url": url}, nil))
+}
+
+func (b *browser) back() {
+	b.Helper()
+	b.must(b.call(http.MethodPost, "/back", object{}, nil))
 }
 
 func (b *browser) act(selector, action string, in object) {
