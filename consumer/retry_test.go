@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,21 @@ func wantGaps(r *rig, prefix string, delays ...time.Duration) {
 			r.Errorf("attempt %d came after %s, want %s", i+2, gap, delay)
 		}
 	}
+}
+
+func TestRetriesThatFailedTogetherAreSpreadOut(t *testing.T) {
+	withRig(t, setup{Subscription: sub{Retry: retries(2, time.Minute)}}, func(r *rig) {
+		r.start(fail)
+		r.publish(keyed("m", 20)...)
+		pass(2 * time.Minute)
+		var times []time.Duration
+		for _, run := range r.attempts("m")[20:] {
+			times = append(times, run.at)
+		}
+		if spread := slices.Max(times) - slices.Min(times); spread < 500*time.Millisecond || spread > 2500*time.Millisecond {
+			r.Errorf("the second attempts came within %s", spread)
+		}
+	})
 }
 
 func TestFailingMessageGetsItsScheduleAndThenADeadLetter(t *testing.T) {

@@ -57,12 +57,12 @@ func (b *broker) Send(ctx context.Context, batch []adapters.Outgoing) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	// Copies are of one subscription, and never share a batch with what is published.
-	if len(batch) == 0 || batch[0].Route != adapters.ToTopic && batch[0].Subscription == b.doomed {
+	if len(batch) == 0 || batch[0].Route != adapters.ToTopic && batch[0].Subscription == b.doom.subscription {
 		return
 	}
 	if b.allowed < 0 {
 		b.fault = cmp.Or(b.fault, fmt.Sprintf("handlers keep publishing to %s, over %d messages so far: "+
-			"see that none publishes to a topic that leads back to itself", batch[0].Message.Topic, loopBase))
+			"see that none publishes to a topic that leads back to itself, or test with fewer", batch[0].Message.Topic, loopBase))
 		return
 	}
 	b.Broker.Send(ctx, batch)

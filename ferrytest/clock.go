@@ -5,13 +5,14 @@ import (
 	"time"
 
 	"github.com/ferry/ferry/config"
+	"github.com/ferry/ferry/producer/outbox"
 )
 
 // longestStep keeps a long wait from looking like a hang.
 const longestStep = 10 * time.Minute
 
 // Advance moves the clock on by d, and runs all that comes due. It goes further
-// only to let a handler finish or a batch fill.
+// only to let a handler finish, a batch fill or a rate limit pass.
 func (k *Kit) Advance(d time.Duration) {
 	k.t.Helper()
 	if d < 0 {
@@ -62,6 +63,8 @@ func (k *Kit) pass(end time.Time, all bool) {
 			wake = view.due
 		case now.Before(end):
 			wake = end
+		case k.flush(limit):
+			continue
 		default:
 			return
 		}
@@ -97,16 +100,47 @@ func (k *Kit) relay() bool {
 	if k.cfg.Outbox.Store == "" {
 		return false
 	}
-	backlog, err := k.client.Outbox().Backlog(k.t.Context())
-	if err == nil && backlog.Waiting > 0 {
-		stopped, stop := context.WithCancel(context.Background())
-		stop() // so it returns once it has published what is ready
-		err = k.client.Outbox().Relay(stopped, k.client)
+	before := k.backlog()
+	if before.Waiting == 0 {
+		return false
 	}
-	if err != nil {
+	stopped, stop := context.WithCancel(context.Background())
+	stop() // so it returns once it has published what is ready
+	if err := k.client.Outbox().Relay(stopped, k.client); err != nil {
 		k.t.Fatalf("ferrytest: relay the outbox: %v", err)
 	}
-	return backlog.Waiting > 0
+	switch after := k.backlog(); {
+	case after.SetAside+after.Failing > before.SetAside+before.Failing:
+		k.t.Fatal("ferrytest: a message in the outbox could not be published: the log above says why")
+	case after.Waiting > 0 && after.Waiting != before.Waiting: // a rate limit holds the rest
+		k.journal.askForRelay()
+	}
+	return true
+}
+
+func (k *Kit) backlog() outbox.Backlog {
+	k.t.Helper()
+	backlog, err := k.client.Outbox().Backlog(k.t.Context())
+	if err != nil {
+		k.t.Fatalf("ferrytest: read the outbox: %v", err)
+	}
+	return backlog
+}
+
+// flush waits for asynchronous publishes, and reports whether there were any. They
+// take time only under a rate limit. Without one, the test's own Flush keeps their errors.
+func (k *Kit) flush(limit time.Duration) bool {
+	k.t.Helper()
+	if k.cfg.Producer.RateLimit == 0 {
+		return false
+	}
+	before := k.journal.countSent()
+	ctx, cancel := context.WithTimeout(k.t.Context(), limit)
+	defer cancel()
+	if err := k.client.Flush(ctx); err != nil && ctx.Err() == nil {
+		k.t.Logf("ferrytest: %v", err)
+	}
+	return k.journal.countSent() > before
 }
 
 // stallLimit is longer than a sound service goes without an outcome. A batch that

@@ -3,6 +3,7 @@ package ferrytest_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ func TestACrashRunsTheHandlerAgainWithTheSameKeyAndSpendsNoAttempt(t *testing.T)
 				m := &ferry.Message{ID: "o-1", Key: []byte("k"), Body: []byte(`{"entry": 7}`)}
 				d := kit.Crash(subscription, m)
 				d.Want(ferrytest.Done)
-				equal(t, d.Attempts, []ferrytest.Attempt{{Number: 1, Key: key}, {Number: 1, Key: key}})
+				equal(t, d.Attempts, []ferrytest.Attempt{{Number: 1, Key: key}, {Number: 1, At: 30 * time.Second, Key: key}})
 				kit.Deliver(subscription, m).Want(ferrytest.Duplicate)
 				equal(t, keys, []string{key, key})
 			})
@@ -55,6 +56,50 @@ func TestAHandlerThatDerivesItsIDsFromTheKeyIsIdempotent(t *testing.T) {
 		})
 		kit.CheckIdempotent("billing", &ferry.Message{}, nil)
 		equal(t, outcomes(kit.Deliveries("audit")), []ferrytest.Outcome{ferrytest.Filtered, ferrytest.Done, ferrytest.Duplicate})
+	})
+}
+
+func TestATransactionMayCallOutWithItsKeyBesideTheOutbox(t *testing.T) {
+	t.Parallel()
+	ferrytest.Run(t, payments, func(t *testing.T, kit *ferrytest.Kit) {
+		charges := map[string]bool{}
+		must(t, kit.Client().Handle("ledger", idempotency.InTx(kit.DB(), func(ctx context.Context, tx *sql.Tx, _ *ferry.Message) error {
+			charges[idempotency.Key(ctx)] = true
+			return errors.Join(
+				kit.Client().Publish(ctx, &ferry.Message{Topic: "balances", ID: idempotency.Key(ctx)}),
+				kit.Client().Outbox().Add(ctx, tx, &ferry.Message{Topic: "balances"}))
+		})))
+		kit.CheckIdempotent("ledger", &ferry.Message{}, func() int { return len(charges) })
+		equal(t, len(kit.Published("balances")), 3)
+	})
+}
+
+func TestTheCheckBlamesAHandlerForNoOtherMessageOrSubscription(t *testing.T) {
+	t.Parallel()
+	path := write(t, "broker: memory://\nidempotency: {store: none}\n"+
+		"subscriptions: {billing: {topics: [orders], retry: {delays: [10s]}}, mail: {topics: [receipts]}}", "")
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		handle(t, kit, "mail", publishTo("letters")(kit))
+		handle(t, kit, "billing", func(ctx context.Context, m *ferry.Message) error {
+			if m.ID == "late" && m.Attempt == 1 {
+				return errDeclined
+			}
+			return kit.Client().Publish(ctx, &ferry.Message{Topic: "receipts", ID: idempotency.Key(ctx)})
+		})
+		kit.Deliver("billing", &ferry.Message{ID: "late"}).Want(ferrytest.Retrying)
+		kit.CheckIdempotent("billing", &ferry.Message{}, nil)
+		equal(t, len(kit.Published("letters")), 3)
+	})
+}
+
+func TestACrashLosesNoRetryThatWasShownBeforeIt(t *testing.T) {
+	t.Parallel()
+	path := write(t, "broker: memory://\nidempotency: {store: none}\nsubscriptions: {billing: {topics: [orders], retry: {delays: [1h]}}}", "")
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		handle(t, kit, "billing", fail(errDeclined))
+		earlier := []*ferrytest.Delivery{kit.Deliver("billing", &ferry.Message{}), kit.Deliver("billing", &ferry.Message{})}
+		kit.Crash("billing", &ferry.Message{})
+		equal(t, []int{len(earlier[0].Attempts), len(earlier[1].Attempts)}, []int{1, 1})
 	})
 }
 
@@ -99,7 +144,7 @@ func TestATransactionHasItsEffectOnceAcrossACrashAndARetry(t *testing.T) {
 		})
 	}
 	withPgx := func(kit *ferrytest.Kit) ferry.Handler {
-		return postgres.InTx(kit.Pool(), func(ctx context.Context, tx pgx.Tx, m *ferry.Message) error {
+		return postgres.InTx(kit.PgxPool(), func(ctx context.Context, tx pgx.Tx, m *ferry.Message) error {
 			if _, err := tx.Exec(ctx, pay); err != nil {
 				return err
 			}
@@ -149,6 +194,12 @@ func checkPaidOnce(t *testing.T, kit *ferrytest.Kit, ledger ferry.Handler) {
 	d.Want(ferrytest.Done)
 	equal(t, effects(), []int{2, 2})
 	equal(t, outcomes(kit.Deliveries("statements")), []ferrytest.Outcome{ferrytest.Done, ferrytest.Done})
+
+	d = kit.CheckIdempotent("ledger", &ferry.Message{}, func() int { return effects()[0] })
+	d.Want(ferrytest.Duplicate)
+	equal(t, len(d.Attempts), 2)
+	kit.CheckIdempotent("ledger", &ferry.Message{}, nil)
+	equal(t, effects(), []int{4, 4})
 }
 
 func TestNoSchemaOutlivesItsTest(t *testing.T) {

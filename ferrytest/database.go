@@ -46,8 +46,8 @@ func (k *Kit) DB() *sql.DB {
 	return k.db.db
 }
 
-// Pool is [Kit.DB] for pgx.
-func (k *Kit) Pool() *pgxpool.Pool {
+// PgxPool is [Kit.DB] for pgx.
+func (k *Kit) PgxPool() *pgxpool.Pool {
 	k.t.Helper()
 	if k.db == nil || k.db.pool == nil {
 		k.t.Fatal("ferrytest: there is no PostgreSQL database: pass ferrytest.WithPostgres to Run")
@@ -105,13 +105,14 @@ func newSchema(t *testing.T, url string) (*database, error) {
 	return d, nil
 }
 
-// place moves the tables that cfg has into d.
+// place moves the tables that cfg has into d. A store in memory stays there, since
+// no transaction reaches it in production either.
 func (d *database) place(cfg config.Config) config.Config {
 	url := "memory://"
 	if d != nil {
 		url, cfg.Tables.Schema = d.url, d.schema
 	}
-	if store := &cfg.Idempotency.Store; *store != "" && *store != "none" {
+	if store := &cfg.Idempotency.Store; *store != "" && *store != "none" && scheme(*store) != "memory" {
 		*store = url
 	}
 	if cfg.Outbox.Store != "" {

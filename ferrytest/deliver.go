@@ -15,8 +15,9 @@ import (
 )
 
 // Deliver publishes m as another service would, and returns what the subscription
-// made of it. Time passes only while handlers are at work or a batch fills, so a
-// message that fails is left [Retrying].
+// made of it. Time passes only while some handler is at work, a batch fills or a
+// rate limit holds. So a message that fails is left [Retrying], unless its retry
+// comes due meanwhile.
 //
 // An empty Topic means the subscription's only one. Every subscription of that
 // topic gets the message: see [Kit.Deliveries]. An empty ID is filled in, so

@@ -2,11 +2,13 @@ package ferrytest_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/ferrytest"
+	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/retry"
 )
 
@@ -178,6 +181,62 @@ func TestAStrictKeyWaitsBehindItsRetry(t *testing.T) {
 	})
 }
 
+func TestAStrictKeyWaitsAcrossTopics(t *testing.T) {
+	t.Parallel()
+	path := write(t, "broker: memory://\nidempotency: {store: none}\ntopics: {a: {ordered: true}, b: {ordered: true}}\n"+
+		"subscriptions: {billing: {topics: [a, b], ordering: strict}}", "")
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		handle(t, kit, "billing", fail(errDeclined))
+		kit.Deliver("billing", &ferry.Message{Topic: "a", Key: []byte("k")}).Want(ferrytest.Retrying)
+		kit.Deliver("billing", &ferry.Message{Topic: "b", Key: []byte("k")}).Want(ferrytest.Waiting)
+	})
+}
+
+func TestARateLimitHidesNothingThatWasPublished(t *testing.T) {
+	t.Parallel()
+	path := write(t, "broker: memory://\noutbox: {store: 'sqlite://o.db'}\nproducer: {rate_limit: 1}"+billing, "")
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		for range 20 {
+			_, err := kit.Client().PublishAsync(t.Context(), &ferry.Message{Topic: "receipts"})
+			must(t, err)
+		}
+		equal(t, receipts(kit), 20)
+		addToOutbox(t, kit, 20, ferry.Message{Topic: "receipts"})
+		equal(t, receipts(kit), 40)
+	})
+}
+
+func addToOutbox(t *testing.T, kit *ferrytest.Kit, n int, m ferry.Message) {
+	t.Helper()
+	tx, err := kit.DB().BeginTx(t.Context(), nil)
+	must(t, err)
+	for range n {
+		must(t, kit.Client().Outbox().Add(t.Context(), tx, new(m)))
+	}
+	must(t, tx.Commit())
+}
+
+func TestTheRelayWaitsForATransactionThatIsOpen(t *testing.T) {
+	t.Parallel()
+	ferrytest.Run(t, payments, func(t *testing.T, kit *ferrytest.Kit) {
+		must(t, kit.Client().Handle("ledger", idempotency.InTx(kit.DB(), func(ctx context.Context, tx *sql.Tx, _ *ferry.Message) error {
+			time.Sleep(time.Second)
+			return kit.Client().Outbox().Add(ctx, tx, &ferry.Message{Topic: "balances"})
+		})))
+		equal(t, outcomes(kit.DeliverAll("ledger", bodies("a", "b", "c")...)), slices.Repeat([]ferrytest.Outcome{ferrytest.Done}, 3))
+		equal(t, len(kit.Published("balances")), 3)
+	})
+}
+
+func TestSlowWorkThatKeepsEndingIsNoStall(t *testing.T) {
+	t.Parallel()
+	path := write(t, "broker: memory://\nidempotency: {store: none}\nsubscriptions: {billing: {topics: [orders], concurrency: 1, timeout: 10s}}", "")
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		handle(t, kit, "billing", func(context.Context, *ferry.Message) error { time.Sleep(9 * time.Second); return nil })
+		kit.DeliverAll("billing", bodies(make([]string, 100)...)...)[99].Want(ferrytest.Done)
+	})
+}
+
 func TestBatchesFillToTheirSizeAndEachMessageHasItsOwnOutcome(t *testing.T) {
 	run(t, func(t *testing.T, kit *ferrytest.Kit) {
 		must(t, kit.Client().HandleBatch("search", ferry.BatchHandlerFunc(func(_ context.Context, batch []*ferry.Message) error {
@@ -239,7 +298,7 @@ func TestTheClientsMiddlewareRuns(t *testing.T) {
 	run(t, func(t *testing.T, kit *ferrytest.Kit) {
 		handle(t, kit, "billing", succeed)
 		kit.Deliver("billing", &ferry.Message{}).Want(ferrytest.Dead)
-	}, ferrytest.WithClient(ferry.WithMiddleware(refuse)))
+	}, ferrytest.WithClientOptions(ferry.WithMiddleware(refuse)))
 }
 
 func TestTheDefaultHTTPClientReachesServeFromParallelTestsAndTimeStillPasses(t *testing.T) {

@@ -3,6 +3,7 @@ package ferrytest_test
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -45,12 +46,43 @@ func publishTo(topic string) func(*ferrytest.Kit) ferry.HandlerFunc {
 	}
 }
 
+func checkPublishing(_ *testing.T, kit *ferrytest.Kit) {
+	kit.CheckIdempotent("billing", &ferry.Message{}, nil)
+}
+
+func inTx(h func(*ferrytest.Kit) ferry.HandlerFunc) func(*ferrytest.Kit) ferry.HandlerFunc {
+	return func(kit *ferrytest.Kit) ferry.HandlerFunc {
+		return idempotency.InTx(kit.DB(), func(ctx context.Context, _ *sql.Tx, m *ferry.Message) error { return h(kit)(ctx, m) }).Handle
+	}
+}
+
+// publishEach publishes the message that next makes.
+func publishEach(next func(run int) *ferry.Message) func(*ferrytest.Kit) ferry.HandlerFunc {
+	runs := 0
+	return func(kit *ferrytest.Kit) ferry.HandlerFunc {
+		return func(ctx context.Context, _ *ferry.Message) error {
+			if runs++; next(runs) == nil {
+				return errDeclined
+			}
+			return kit.Client().Publish(ctx, next(runs))
+		}
+	}
+}
+
+func failsTheSecondTime(run int) *ferry.Message {
+	return map[int]*ferry.Message{1: {Topic: "receipts"}}[run]
+}
+
+var withSQLite = []ferrytest.Option{ferrytest.WithSQLite()}
+
 var hasty = []ferrytest.Option{ferrytest.WithPatience(500 * time.Millisecond)}
 
 var mistakes = map[string]mistake{
 	"limit":        {want: "attempts: is 6 by default, but the policy allows no more than 3", config: "broker: ${NO_BROKER}" + billing, policy: "limits: {brokers: [sqs], attempts: {max: 3}}"},
 	"broker":       {want: "is rabbitmq, but the policy allows only kafka", config: "broker: amqp://${NO_HOST}/" + billing, policy: "limits: {brokers: [kafka]}"},
 	"fixed-broker": {want: "is local, but the policy allows only kafka", config: "broker: local://b.db # not ${BROKER}" + billing, policy: "limits: {brokers: [kafka]}"},
+	"local-path":   {want: "is local, but the policy allows only kafka", config: "broker: local://${NO_DIR:-x}/b.db" + billing, policy: "limits: {brokers: [kafka]}"},
+	"any-adapter":  {want: "12", config: "broker: ${NO_BROKER}\nidempotency: {store: none}\nsubscriptions: {a: {topics: [t], timeout: 48h}}", policy: "limits: {brokers: [sqs]}"},
 	"topology":     {want: "is create by default, but the policy allows only verify", config: "broker: memory://" + billing, policy: "limits: {topology: verify}"},
 	"adapter":      {want: "fanout=sns", config: "broker: sqs://eu-west-1\nidempotency: {store: none}\nsubscriptions: {a: {topics: [t]}, b: {topics: [t]}}"},
 	"misspelt":     {want: "ferry.yaml:2: brocker", config: "broker: memory://\nbrocker: x" + billing},
@@ -63,10 +95,22 @@ var mistakes = map[string]mistake{
 	"too-large": {want: "message too large", test: func(_ *testing.T, kit *ferrytest.Kit) {
 		kit.Deliver("billing", &ferry.Message{Body: make([]byte, 5<<20)})
 	}},
-	"no-database": {want: "there is no database: pass", test: func(_ *testing.T, kit *ferrytest.Kit) { kit.DB() }},
-	"want":        {want: "want done, but message o-1 at billing is retrying after 1s: card declined", handler: always(fail(errDeclined))},
-	"log":         {want: `msg="an attempt failed; retrying"`, handler: always(fail(errDeclined))},
-	"loop":        {want: "handlers keep publishing to orders", handler: publishTo("orders")},
+	"reserved": {want: "names that begin with ferry- are reserved", test: func(_ *testing.T, kit *ferrytest.Kit) {
+		kit.Deliver("billing", &ferry.Message{Headers: []ferry.Header{{Key: "ferry-id"}}})
+	}},
+	"closed": {want: "cannot run after Close", test: func(t *testing.T, kit *ferrytest.Kit) {
+		must(t, kit.Client().Close())
+		kit.Settle()
+	}},
+	"outbox-refused": {want: "in the outbox could not be published", config: "broker: memory://\noutbox: {store: 'sqlite://o.db'}" + billing, test: func(t *testing.T, kit *ferrytest.Kit) {
+		addToOutbox(t, kit, 1, ferry.Message{Topic: "receipts", Body: make([]byte, 5<<20)})
+		kit.Settle()
+	}},
+	"memory-store": {want: "idempotency.store is not memory://", config: "broker: memory://" + billing, opts: withSQLite, handler: inTx(always(succeed))},
+	"no-database":  {want: "there is no database: pass", test: func(_ *testing.T, kit *ferrytest.Kit) { kit.DB() }},
+	"want":         {want: "want done, but message o-1 at billing is retrying after 1s: card declined", handler: always(fail(errDeclined))},
+	"log":          {want: `msg="an attempt failed; retrying"`, handler: always(fail(errDeclined))},
+	"loop":         {want: "handlers keep publishing to orders", handler: publishTo("orders")},
 	"own-run": {want: "leave Client.Run and Client.Close to the kit", test: func(t *testing.T, kit *ferrytest.Kit) {
 		go func() { _ = kit.Client().Run(t.Context()) }()
 		kit.Settle()
@@ -90,17 +134,25 @@ var mistakes = map[string]mistake{
 	"repeats":     {want: "is not idempotent: when message o-1 ran again after a crash, its effect was repeated: 0 at first, 1 after one run and 2 after two", handler: publishTo("receipts"), test: checkWith(receipts)},
 	"no-effect":   {want: "left the effect at 0, so the check would prove nothing", test: checkWith(receipts)},
 	"first-fails": {want: "the check needs a message that succeeds", handler: always(fail(errDeclined)), test: checkWith(receipts)},
-	"new-id":      {want: "it published to receipts under a new ID", handler: publishTo("receipts"), test: func(_ *testing.T, kit *ferrytest.Kit) { kit.CheckIdempotent("billing", &ferry.Message{}, nil) }},
-	"second-fails": {want: "Have it return nil for work that is done already", test: checkWith(receipts), handler: func(kit *ferrytest.Kit) ferry.HandlerFunc {
-		var again bool
-		return func(ctx context.Context, m *ferry.Message) error {
-			if again {
-				return errDeclined
-			}
-			again = true
-			return publishTo("receipts")(kit)(ctx, m)
-		}
+	"no-publish": {want: "published nothing, so the check would prove nothing", test: func(t *testing.T, kit *ferrytest.Kit) {
+		handle(t, kit, "audit", publishTo("letters")(kit))
+		kit.CheckIdempotent("billing", &ferry.Message{Type: "order.placed"}, nil)
 	}},
+	"no-key": {
+		want: "give it what subscriptions.billing.idempotency.key asks for", test: checkPublishing,
+		config: "broker: memory://" + strings.Replace(billing, "[orders]", "[orders], idempotency: {key: [{json: /id}]}", 1),
+	},
+	"new-id": {want: "it published to receipts under a new ID", handler: publishTo("receipts"), test: checkPublishing},
+	"id-from-clock": {want: "under a new ID", test: checkPublishing, handler: publishEach(func(int) *ferry.Message {
+		return &ferry.Message{Topic: "receipts", ID: time.Now().Format(time.RFC3339)}
+	})},
+	"new-topic": {want: "it published to t2 under a new ID", test: checkPublishing, handler: publishEach(func(run int) *ferry.Message {
+		return &ferry.Message{Topic: fmt.Sprint("t", run), ID: "same"}
+	})},
+	"second-fails": {want: "Have it return nil for work that is done already", test: checkWith(receipts), handler: publishEach(failsTheSecondTime)},
+	"tx-repeats":   {want: "its effect was repeated", opts: withSQLite, handler: inTx(publishTo("receipts")), test: checkWith(receipts)},
+	"tx-new-id":    {want: "under a new ID", opts: withSQLite, handler: inTx(publishTo("receipts")), test: checkPublishing},
+	"tx-fails":     {want: "Have it return nil", opts: withSQLite, handler: inTx(publishEach(failsTheSecondTime)), test: checkWith(receipts)},
 	"never-ran": {want: "there was nothing to crash", test: func(_ *testing.T, kit *ferrytest.Kit) {
 		m := &ferry.Message{}
 		kit.Deliver("billing", m)

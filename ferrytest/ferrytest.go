@@ -25,6 +25,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,8 +45,8 @@ type options struct {
 	patience time.Duration
 }
 
-// WithClient passes options to the client, such as its middleware.
-func WithClient(opts ...ferry.Option) Option {
+// WithClientOptions passes options to the client, such as its middleware.
+func WithClientOptions(opts ...ferry.Option) Option {
 	return func(o *options) { o.client = append(o.client, opts...) }
 }
 
@@ -60,7 +61,7 @@ func WithSQLite() Option { return func(o *options) { o.sqlite = true } }
 
 // WithPostgres is [WithSQLite] on a real server, in a new schema that is dropped
 // when the test ends. The schema comes first in the search path of [Kit.DB] and
-// [Kit.Pool], so the tables that a test creates are its own too.
+// [Kit.PgxPool], so the tables that a test creates are its own too.
 func WithPostgres(url string) Option { return func(o *options) { o.postgres = &url } }
 
 // WithPatience sets how much real time may pass with no progress before the test
@@ -170,13 +171,18 @@ func (k *Kit) start() {
 }
 
 func (k *Kit) launch() {
+	k.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &run{cancel: cancel, ended: make(chan error, 1)}
 	go func() { r.ended <- k.client.Run(ctx) }()
 	if k.bubble.wait(); len(r.ended) == 0 {
 		k.running = r
-	} else {
-		cancel() // there is nothing to run, and a test can still see what is published
+		return
+	}
+	cancel()
+	// With no handler, a test can still see what is published.
+	if err := <-r.ended; err != nil && !strings.HasPrefix(err.Error(), "nothing to run") {
+		k.t.Fatalf("ferrytest: run the client: %v", err)
 	}
 }
 

@@ -36,7 +36,7 @@ type journal struct {
 	relayDue bool // the outbox may have new rows
 	fault    string
 
-	doomed   string // the subscription whose process is about to die
+	doom     doom
 	unstored map[idempotency.Row]bool
 }
 
@@ -149,7 +149,7 @@ func (j *journal) view() view {
 	v, now, lanes := view{outcomes: j.outcomes}, time.Now(), map[identity]bool{}
 	for _, r := range j.open {
 		isHeld, handled := held[r.Subscription]
-		lane := identity{subscription: r.Subscription, topic: r.topic, key: string(r.Message.Key)}
+		lane := identity{subscription: r.Subscription, key: string(r.Message.Key)}
 		behind := lanes[lane]
 		lanes[lane] = lane.key != "" && j.cfg.Subscriptions[r.Subscription].Ordering == config.OrderingStrict
 		switch {
@@ -183,6 +183,18 @@ func (j *journal) takeRelayTurn() bool {
 	turn := j.relayDue && j.running == 0
 	j.relayDue = j.relayDue && !turn
 	return turn
+}
+
+func (j *journal) askForRelay() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.relayDue = true
+}
+
+func (j *journal) countSent() int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return len(j.sent)
 }
 
 func (j *journal) firstFault() string {

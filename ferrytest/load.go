@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -16,20 +17,22 @@ import (
 
 // placeholders has a URL for each kind of broker. None is ever contacted: the kind
 // alone matters, since the policy and the choice of its rules depend on it.
-var placeholders = []string{"memory://", "local://unused", "kafka://unused.invalid:9092", "amqp://unused.invalid/", "sqs://eu-west-1"}
+var placeholders = []string{"memory://", "local://unused", "kafka://unused.invalid:9092", "amqp://unused.invalid/", "sqs://eu-west-1?fanout=sns"}
 
 // An inspection is what ferry check says of a config.
 type inspection struct {
 	cfg      *config.Config // resolved; nil if it is invalid or its broker is unknown
 	errors   []config.Finding
 	defaults []config.Finding // the settings whose variables are not set
+
+	unknownStore bool // so cfg has one in memory
 }
 
 // load returns the config at path, once it has passed all that a start would
 // check before it connects. The policy stays whole, and the client applies it again.
 func load(t *testing.T, path, policy string) (config.Config, error) {
 	t.Helper()
-	in := inspect(path, config.InspectOptions{Policy: policy, Adapter: checkAdapter})
+	in := inspect(path, config.InspectOptions{Policy: policy})
 	if in.cfg == nil && len(in.errors) == 0 || in.isLaptopBroker() {
 		in = inspectOnAnyBroker(path, policy)
 	}
@@ -40,6 +43,9 @@ func load(t *testing.T, path, policy string) (config.Config, error) {
 		t.Logf("ferrytest: %s keeps its default, since its variable is not set", f.Key)
 	}
 	cfg := *in.cfg
+	if in.unknownStore && scheme(cfg.Idempotency.Store) == "memory" {
+		cfg.Idempotency.Store = "sqlite://unused"
+	}
 	kind := strings.Replace(scheme(cfg.Broker), "amqps", "amqp", 1)
 	cfg.Broker = placeholders[slices.IndexFunc(placeholders, func(url string) bool { return scheme(url) == kind })]
 	cfg.Topology = config.TopologyVerify // which every policy allows: the kit makes what is needed
@@ -47,12 +53,9 @@ func load(t *testing.T, path, policy string) (config.Config, error) {
 }
 
 func inspect(path string, opts config.InspectOptions) (in inspection) {
-	check := opts.Adapter
 	opts.Adapter = func(cfg config.Config) error {
-		if in.cfg = &cfg; check == nil {
-			return nil
-		}
-		return check(cfg)
+		in.cfg = &cfg
+		return checkAdapter(cfg)
 	}
 	report := config.Inspect(path, opts)
 	if report.Kind != "config" {
@@ -64,6 +67,8 @@ func inspect(path string, opts config.InspectOptions) (in inspection) {
 		case f.File == report.Policy: // a key that this Ferry does not know, which stops no service
 		case f.Severity == config.SeverityError:
 			in.errors = append(in.errors, f)
+		case f.Severity == config.SeverityUnchecked && f.Key == "idempotency.store":
+			in.unknownStore = true
 		case f.Severity == config.SeverityUnchecked && shapesHandling(f.Key):
 			in.defaults = append(in.defaults, f)
 		}
@@ -121,8 +126,10 @@ func (in inspection) isLaptopBroker() bool {
 		return false
 	}
 	setting, _, _ := strings.Cut(lines[f.Line-1], " #")
-	return strings.Contains(setting, "${")
+	return brokerIsVariable.MatchString(setting)
 }
+
+var brokerIsVariable = regexp.MustCompile(`(^|broker["']?:)\s*["']?\$\{`)
 
 func (in inspection) err() error {
 	var errs []error

@@ -24,6 +24,19 @@ type locker interface {
 	Lock(ctx context.Context, tx idempotency.Tx) error
 }
 
+// A mortal is a store's part in a transaction that a doomed process may never commit.
+type mortal struct {
+	idempotency.Completer
+	journal *journal
+}
+
+func (m mortal) Complete(ctx context.Context, tx idempotency.Tx, claims []idempotency.Claim, idle time.Duration) error {
+	if err := m.journal.commit(); err != nil {
+		return err
+	}
+	return m.Completer.Complete(ctx, tx, claims, idle)
+}
+
 // openStore returns nil under store: none.
 func openStore(ctx context.Context, cfg config.Config, j *journal, log *slog.Logger) (idempotency.Store, error) {
 	cfg.Topology = config.TopologyCreate
@@ -33,7 +46,8 @@ func openStore(ctx context.Context, cfg config.Config, j *journal, log *slog.Log
 	}
 	s := &store{Store: inner, journal: j}
 	// The engine goes by the methods that a store has.
-	completer, isSQL := inner.(idempotency.Completer)
+	whole, isSQL := inner.(idempotency.Completer)
+	completer := mortal{whole, j}
 	lock, isSQLite := inner.(locker)
 	switch {
 	case isSQLite:

@@ -24,7 +24,7 @@ func (j *journal) Called(subscription string, m message.Origin, attempt int, key
 		r.set(Waiting)
 		r.running, j.running = true, j.running+1
 		r.Attempts = append(r.Attempts, Attempt{Number: attempt, At: time.Since(r.published), Key: key})
-		if subscription == j.doomed {
+		if subscription == j.doom.subscription {
 			j.unstored[idempotency.Row{Topic: r.topic, Group: j.cfg.Subscriptions[subscription].Group, Key: key}] = true
 		}
 	})
@@ -43,8 +43,9 @@ func (j *journal) Returned(subscription string, m message.Origin, text, stack st
 		r.running, j.running, j.relayDue = false, j.running-1, true
 		r.Attempts[len(r.Attempts)-1].Err = err
 		if misplaced {
-			j.fault = cmp.Or(j.fault, "the handler of "+subscription+" has a transaction on another database than the kit's: "+
-				"pass ferrytest.WithSQLite or WithPostgres to Run, and give the handler kit.DB() or kit.Pool()")
+			j.fault = cmp.Or(j.fault, "the handler of "+subscription+" has a transaction that cannot reach the dedupe table: "+
+				"pass ferrytest.WithSQLite or WithPostgres to Run, give the handler kit.DB() or kit.PgxPool(), "+
+				"and see that idempotency.store is not memory://")
 		}
 	})
 }
@@ -74,7 +75,7 @@ func (j *journal) Filtered(subscription string, m message.Origin) {
 func (j *journal) conclude(subscription string, m message.Origin, change func(*record)) {
 	j.bubble.progress.Add(1)
 	j.update(subscription, m, func(r *record) {
-		if j.outcomes++; subscription == j.doomed {
+		if j.outcomes++; subscription == j.doom.subscription {
 			r.lost = true
 		} else {
 			change(r)

@@ -147,7 +147,7 @@ func checkNeighbours(dir string, files []serviceFile) error {
 	return nil
 }
 
-// declarations returns a Go file's package, and its functions and types.
+// declarations returns a Go file's package, and the names that it declares.
 func declarations(path string, text []byte) (pkg string, names []string) {
 	file, err := parser.ParseFile(token.NewFileSet(), path, text, parser.SkipObjectResolution)
 	if err != nil {
@@ -157,6 +157,11 @@ func declarations(path string, text []byte) (pkg string, names []string) {
 		switch n := n.(type) {
 		case *ast.TypeSpec:
 			names = append(names, n.Name.Name)
+		case *ast.ValueSpec:
+			for _, name := range n.Names {
+				names = append(names, name.Name)
+			}
+			return false
 		case *ast.FuncDecl:
 			if n.Recv == nil {
 				names = append(names, n.Name.Name)

@@ -153,6 +153,7 @@ func TestInitTakesFerryFromWhereItCanBeHad(t *testing.T) {
 		goMod, printed       string // a part of each; with no goMod, none is written
 	}{
 		"fetched":        {dir: "My Shop", from: fetched, goMod: "module example.com/my-shop\n\ngo 1.26.0\n\nrequire " + ferryModule + " " + fetched.version + "\n", printed: "  cd 'My Shop'\n  go mod tidy\n"},
+		"odd name":       {dir: "it's/aux", from: fetched, goMod: "module example.com/aux-service\n", printed: `  cd 'it'\''s/aux'`},
 		"cloned":         {dir: "s", module: "shop.test/billing", from: cloned, goMod: `/a clone"` + "\n", printed: "The module is shop.test/billing"},
 		"named":          {dir: "a/s", replace: "a clone", from: fetched, goMod: "replace " + ferryModule + ` => "../../a clone"`},
 		"named below":    {dir: ".", replace: "a clone", goMod: `=> "./a clone"`, printed: "it:\n\n  go mod tidy\n"},
@@ -195,6 +196,8 @@ func TestInitWritesNothingWhereTheServiceWouldNotWork(t *testing.T) {
 		{files: []string{"s/shop.go", "package shop"}, want: "s/shop.go is of package shop"},
 		{files: []string{"s/app.go", "package main\nfunc main() {}"}, want: "s/app.go declares main"},
 		{files: []string{"s/go.mod", "module shop"}, module: "other", want: "is the module shop already"},
+		{files: []string{"s/app.go", "package main\nvar _, order = 1, 2"}, want: "s/app.go declares order"},
+		{module: ferryModule, want: "give a module path"},
 		{module: "a b\nreplace", want: "give a module path"},
 		{replace: ".", want: "name the top folder of a clone"},
 		{lost: true, want: "name the clone with --replace DIR"},

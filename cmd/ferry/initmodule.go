@@ -169,6 +169,7 @@ var (
 	moduleLine = regexp.MustCompile(`(?m)^\s*module\s+"?([^\s"]+)`)
 	ferryLine  = regexp.MustCompile(`(?m)^\s*(require\s+|replace\s+)?` + regexp.QuoteMeta(ferryModule) + `\s`)
 	modulePath = regexp.MustCompile(`^\w([\w.~-]*\w)?(/\w([\w.~-]*\w)?)*$`)
+	deviceName = regexp.MustCompile(`^(con|prn|aux|nul|(com|lpt)[1-9])$`) // which go refuses, for Windows' sake
 	notInName  = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
@@ -184,5 +185,8 @@ func readGoMod(dir string) (module string, hasFerry bool) {
 // defaultModule has a domain, so that a folder named log or time is no package of Go's own.
 func defaultModule(dir string) string {
 	name := strings.Trim(notInName.ReplaceAllString(strings.ToLower(filepath.Base(dir)), "-"), "-")
+	if deviceName.MatchString(name) {
+		name += "-service"
+	}
 	return "example.com/" + cmp.Or(name, "service")
 }
