@@ -2,13 +2,11 @@ package ferrytest_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,7 +14,6 @@ import (
 	"github.com/ferry/ferry"
 	"github.com/ferry/ferry/deadletter"
 	"github.com/ferry/ferry/ferrytest"
-	"github.com/ferry/ferry/idempotency"
 	"github.com/ferry/ferry/retry"
 )
 
@@ -216,15 +213,19 @@ func addToOutbox(t *testing.T, kit *ferrytest.Kit, n int, m ferry.Message) {
 	must(t, tx.Commit())
 }
 
-func TestTheRelayWaitsForATransactionThatIsOpen(t *testing.T) {
+func TestTheRelayWaitsUntilNoHandlerIsRunning(t *testing.T) {
 	t.Parallel()
 	ferrytest.Run(t, payments, func(t *testing.T, kit *ferrytest.Kit) {
-		must(t, kit.Client().Handle("ledger", idempotency.InTx(kit.DB(), func(ctx context.Context, tx *sql.Tx, _ *ferry.Message) error {
-			time.Sleep(time.Second)
-			return kit.Client().Outbox().Add(ctx, tx, &ferry.Message{Topic: "balances"})
-		})))
-		equal(t, outcomes(kit.DeliverAll("ledger", bodies("a", "b", "c")...)), slices.Repeat([]ferrytest.Outcome{ferrytest.Done}, 3))
-		equal(t, len(kit.Published("balances")), 3)
+		var during int64
+		handle(t, kit, "ledger", func(ctx context.Context, _ *ferry.Message) error {
+			addToOutbox(t, kit, 1, ferry.Message{Topic: "balances"})
+			time.Sleep(10 * time.Second) // perhaps with the database locked
+			backlog, err := kit.Client().Outbox().Backlog(ctx)
+			during = backlog.Waiting
+			return err
+		})
+		kit.Deliver("ledger", &ferry.Message{}).Want(ferrytest.Done)
+		equal(t, []int{int(during), len(kit.Published("balances"))}, []int{1, 1})
 	})
 }
 

@@ -70,7 +70,7 @@ func publishEach(next func(run int) *ferry.Message) func(*ferrytest.Kit) ferry.H
 }
 
 func failsTheSecondTime(run int) *ferry.Message {
-	return map[int]*ferry.Message{1: {Topic: "receipts"}}[run]
+	return map[int]*ferry.Message{1: {Topic: "receipts"}, 3: {Topic: "letters"}}[run]
 }
 
 var withSQLite = []ferrytest.Option{ferrytest.WithSQLite()}
@@ -82,7 +82,7 @@ var mistakes = map[string]mistake{
 	"broker":       {want: "is rabbitmq, but the policy allows only kafka", config: "broker: amqp://${NO_HOST}/" + billing, policy: "limits: {brokers: [kafka]}"},
 	"fixed-broker": {want: "is local, but the policy allows only kafka", config: "broker: local://b.db # not ${BROKER}" + billing, policy: "limits: {brokers: [kafka]}"},
 	"local-path":   {want: "is local, but the policy allows only kafka", config: "broker: local://${NO_DIR:-x}/b.db" + billing, policy: "limits: {brokers: [kafka]}"},
-	"any-adapter":  {want: "12", config: "broker: ${NO_BROKER}\nidempotency: {store: none}\nsubscriptions: {a: {topics: [t], timeout: 48h}}", policy: "limits: {brokers: [sqs]}"},
+	"any-adapter":  {want: "shorten the timeout", config: "broker: ${NO_BROKER}\nidempotency: {store: none}\nsubscriptions: {a: {topics: [t], timeout: 48h}}", policy: "limits: {brokers: [sqs]}"},
 	"topology":     {want: "is create by default, but the policy allows only verify", config: "broker: memory://" + billing, policy: "limits: {topology: verify}"},
 	"adapter":      {want: "fanout=sns", config: "broker: sqs://eu-west-1\nidempotency: {store: none}\nsubscriptions: {a: {topics: [t]}, b: {topics: [t]}}"},
 	"misspelt":     {want: "ferry.yaml:2: brocker", config: "broker: memory://\nbrocker: x" + billing},
