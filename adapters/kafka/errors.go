@@ -60,6 +60,10 @@ func lasting(err error) bool {
 		sarama.ErrPolicyViolation, sarama.ErrInvalidRequest, sarama.ErrUnsupportedVersion)
 }
 
+func leaderMoved(err error) bool {
+	return isAny(err, sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch)
+}
+
 func newBackoff() backoff.BackOff {
 	return backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(25*time.Millisecond),

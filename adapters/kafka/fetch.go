@@ -234,7 +234,7 @@ func (f *fetcher) admit(r *reader) {
 		signal(f.misplaced)
 		return
 	case r.err != nil:
-		if f.fetchTrouble() == nil && !isAny(r.err, sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch) {
+		if f.fetchTrouble() == nil && !leaderMoved(r.err) {
 			f.log.Warn("kafka: a fetch failed; trying again", "partition", c.partition.String(), "error", r.err)
 		}
 		c.trouble = fmt.Errorf("fetching %s: %w", c.partition, r.err)

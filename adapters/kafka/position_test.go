@@ -149,6 +149,26 @@ func TestStartCommittedWarnsOfAWrittenPartitionWithNoCommit(t *testing.T) {
 	}
 }
 
+func TestALeaderThatMovesIsTroubleOnlyIfThatLasts(t *testing.T) {
+	f, fake := onFake(t, 1)
+	b := f.open()
+	moving := func(times int) *kfake.FaultHandle {
+		return fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Topic: f.topic, Err: kerr.NotLeaderForPartition, Count: times})
+	}
+	f.send(b, events("a")...)
+	fault := moving(quietMoves)
+	f.consume(b).wantExactly("a")
+	if n := f.log.count("not the leader"); fault.Hits() != quietMoves || n > 0 {
+		t.Errorf("%d faults, and %d lines", fault.Hits(), n)
+	}
+
+	other := f.with(func(s *config.Subscription) { s.Group += "-other" })
+	b = other.open()
+	moving(-1)
+	other.consume(b)
+	await(t, "the warning", func() bool { return f.log.count("not the leader") > 0 })
+}
+
 func TestPartitionAddedWhileRunningIsReadFromItsStart(t *testing.T) {
 	f := onKafka(t, 1).with(latest)
 	c := f.consume(f.open())

@@ -14,9 +14,13 @@ import (
 // go unnoticed.
 const steerInterval = 5 * time.Second
 
+// quietMoves is how many looks in a row may find a leader moving before that counts
+// as trouble. A topic that has just been made does it.
+const quietMoves = 3
+
 // steer keeps each claim pointed at its position and its leader.
 func (m *member) steer() {
-	pause, asked := newBackoff(), ""
+	pause, asked, moves := newBackoff(), "", 0
 	for m.life.Err() == nil {
 		select {
 		case <-m.misplaced:
@@ -27,9 +31,14 @@ func (m *member) steer() {
 			return
 		}
 		err := m.steerOnce()
+		if moves++; !leaderMoved(err) {
+			moves = 0
+		}
 
 		m.mu.Lock()
-		m.report(steering, err)
+		if moves == 0 || moves > quietMoves {
+			m.report(steering, err)
+		}
 		troubled := err != nil || m.fetchTrouble() != nil
 		m.mu.Unlock()
 		if err != nil {
