@@ -232,6 +232,8 @@ func TestUnsetVariableFailsNoValidConfigAndHidesNoCertainFault(t *testing.T) {
 	)
 	for _, c := range []struct{ limit, service, want string }{
 		{"attempts: {max: 10}", kafka + "subscriptions: {b: {topics: [a], retry: {attempts: 50, initial: '${T_UNSET}'}}}", "error subscriptions.b.retry.attempts"},
+		{"", kafka + "topics: {a: {ordered: '${T_UNSET}'}}\nsubscriptions: {b: {topics: [a], ordering: strict}}", "unchecked topics.a.ordered"},
+		{"", kafka + "topics: {a: {partitions: '${T_UNSET}'}}\nsubscriptions: {b: {topics: [a], ordering: strict}}", "error subscriptions.b.ordering"},
 		{"", sns, "unchecked topics.a.sqs.arn"},
 		{"", buffer + "}}", "unchecked subscriptions.b.buffer.messages"},
 		{"", buffer + ", batch: {size: 100}}}", "error subscriptions.b.buffer.messages"},

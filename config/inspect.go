@@ -91,6 +91,7 @@ func (in *inspection) config(root *node, env environment) {
 	d := decoder{env: env, guessed: in.guessed}
 	written := in.withPolicy(d.config(in.File, root))
 	in.standIn(&written)
+	in.assumeOrdered(written)
 	in.add(SeverityError, slices.DeleteFunc(d.validate(written), in.setAside)...)
 	for _, key := range slices.Sorted(maps.Keys(in.guessed)) {
 		in.add(SeverityUnchecked, written.problem(key, in.whyUnchecked(key)))
@@ -146,6 +147,18 @@ func (in *inspection) standIn(c *Config) {
 	in.noBroker = replace("broker", &c.Broker, brokerSchemes, "memory://")
 	replace("idempotency.store", &c.Idempotency.Store, storeSchemes, "memory://")
 	replace("outbox.store", &c.Outbox.Store, storeSchemes, "sqlite://unknown")
+}
+
+// assumeOrdered gives an unset variable the one value that a strict subscription allows.
+func (in *inspection) assumeOrdered(c Config) {
+	for _, s := range c.Subscriptions {
+		for _, name := range s.Topics {
+			if t := c.Topics[name]; s.Ordering == OrderingStrict && len(in.guessed["topics."+name+".ordered"]) > 0 {
+				t.Ordered = true
+				c.Topics[name] = t
+			}
+		}
+	}
 }
 
 func (in *inspection) whyUnchecked(key string) string {
