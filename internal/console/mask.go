@@ -3,7 +3,6 @@ package console
 import (
 	"bytes"
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,14 +13,11 @@ import (
 
 const masked = "[redacted]"
 
-// secretName matches the name of a header or a JSON field that holds a credential.
-var secretName = regexp.MustCompile(`(?i)passw(or)?d|secret|authorization$|cookie|credential|(api|access|private)[-_]?key|(token|signature)$`)
-
 // A masker is the credentials that the console was given. It takes them, and
 // whatever has the shape of another, out of what is shown or logged.
 type masker []string
 
-func (m masker) text(s string) string { return redact.Text(maskFields(s), m) }
+func (m masker) text(s string) string { return redact.Text(s, m) }
 
 func (m masker) error(err error) string {
 	if err == nil {
@@ -52,7 +48,7 @@ func (m masker) letter(l *deadletter.Letter) {
 		l.History[i].Error, l.History[i].ErrorType = m.text(f.Error), m.text(f.ErrorType)
 	}
 	for i, h := range msg.Headers {
-		if len(h.Value) > 0 && secretName.MatchString(h.Key) {
+		if len(h.Value) > 0 && redact.IsSecretName(h.Key) {
 			h.Value = []byte(masked)
 		}
 		msg.Headers[i] = message.Header{Key: m.text(h.Key), Value: m.bytes(h.Value)}
@@ -70,7 +66,12 @@ func (m masker) body(body []byte) []byte {
 		if depth == secretAt && (token[0] == ',' || token[0] == '}') {
 			secretAt = 0
 		}
-		depth += nesting(token[0])
+		switch token[0] {
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
+		}
 		if !bytes.ContainsAny(token[:1], `"-0123456789`) {
 			out = append(out, token...)
 			continue
@@ -80,8 +81,8 @@ func (m masker) body(body []byte) []byte {
 			_ = json.Unmarshal(token, &text) // it is valid
 		}
 		shown := m.text(text)
-		if bytes.HasPrefix(bytes.TrimSpace(rest), []byte(":")) {
-			if secretAt == 0 && secretName.MatchString(text) {
+		if bytes.HasPrefix(bytes.TrimLeft(rest, " \t\r\n"), []byte(":")) {
+			if secretAt == 0 && redact.IsSecretName(text) {
 				secretAt = depth
 			}
 		} else if secretAt > 0 && text != "" {
@@ -93,61 +94,6 @@ func (m masker) body(body []byte) []byte {
 		out = append(out, token...)
 	}
 	return out
-}
-
-func nesting(c byte) int {
-	switch c {
-	case '{', '[':
-		return 1
-	case '}', ']':
-		return -1
-	}
-	return 0
-}
-
-// fieldName matches a name in JSON, which has backslashes if it stands inside a string.
-var fieldName = regexp.MustCompile(`"([^"\\]+)(\\*)"\s*:\s*`)
-
-// maskFields is for JSON that is broken, or amid other text.
-func maskFields(s string) string {
-	var out strings.Builder
-	for strings.Contains(s, `"`) {
-		at := fieldName.FindStringSubmatchIndex(s)
-		if at == nil {
-			break
-		}
-		name, escapes := s[at[2]:at[3]], at[5]-at[4]
-		out.WriteString(s[:at[1]])
-		if s = s[at[1]:]; secretName.MatchString(name) && s != "" {
-			out.WriteString(masked)
-			s = s[valueLength(s, escapes):]
-		}
-	}
-	return out.String() + s
-}
-
-// valueLength measures the JSON value that s begins with, whose quotes have so many
-// backslashes. One that is cut off takes all of s.
-func valueLength(s string, escapes int) int {
-	depth, backslashes, quoted := 0, 0, false
-	for i, c := range []byte(s) {
-		switch {
-		case c == '"' && backslashes%(2*escapes+2) == escapes:
-			quoted = !quoted
-		case quoted:
-		case depth == 0 && (c == ',' || nesting(c) < 0):
-			return i
-		default:
-			depth += nesting(c)
-		}
-		if depth == 0 && !quoted && (c == '"' || nesting(c) < 0) {
-			return i + 1
-		}
-		if backslashes++; c != '\\' {
-			backslashes = 0
-		}
-	}
-	return len(s)
 }
 
 // nextToken splits a string, a number or any other byte off valid JSON.

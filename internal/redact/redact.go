@@ -18,19 +18,19 @@ var (
 	// A port followed by a path is not a password, though the path has an @.
 	urlPassword = regexp.MustCompile(`(://[^\s:/]*:)(?:\d*[^\s\d/]\S*|\d+)@`)
 	assignment  = regexp.MustCompile(`(?i)((?:password|passwd|secret|secret_?access_?key|token|api[_-]?key|signature)` +
-		`(?:\s*=\s*|\\?":\s*|:))(\\"[^"]*"|"[^"]*"|'[^']*'|[^\s&;,"'}]+)`)
+		`(?:\s*=\s*|\\?["']:\s*|:))(\\"[^"]*"|"[^"]*"|'[^']*'|[^\s&;,"'}]+)`)
 	credentials = regexp.MustCompile(`(\bBearer |(?i:authorization:\s*\[?(?:basic|bearer) ))[\w.~+/=-]{8,}`)
 )
 
 // Text masks the given secrets, and whatever has the shape of a credential: the
-// password in a URL, password=… and its kin, and a bearer token.
+// password in a URL, password=… and its kin, a secret field of JSON, and a bearer token.
 func Text(s string, secrets []string) string {
 	for _, secret := range secrets {
 		if len(secret) >= minSecret {
 			s = strings.ReplaceAll(s, secret, mask)
 		}
 	}
-	if strings.Contains(s, "://") {
+	if s = maskFields(s); strings.Contains(s, "://") {
 		s = urlPassword.ReplaceAllString(s, "${1}"+mask+"@")
 	}
 	if !mayNameSecret(s) {
