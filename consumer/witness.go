@@ -12,8 +12,8 @@ import (
 //
 // Its methods may be called with subscription.mu held, and must not block.
 type witness interface {
-	// Handles comes once a run. Held reports a pause or an open breaker.
-	Handles(subscription string, held func() bool)
+	// Handles comes once a run. Held reports a pause, and an open breaker.
+	Handles(subscription string, held func() (paused, open bool))
 
 	Called(subscription string, m message.Origin, attempt int, key string)
 
@@ -28,10 +28,10 @@ type witness interface {
 	Filtered(subscription string, m message.Origin)
 }
 
-func (s *subscription) held() bool {
+func (s *subscription) held() (paused, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.handler.paused.Load() || s.flow.breaker != nil && s.flow.breaker.State(time.Now()) == breaker.Open
+	return s.handler.paused.Load(), s.flow.breaker != nil && s.flow.breaker.State(time.Now()) == breaker.Open
 }
 
 func (s *subscription) showCall(j *job) {

@@ -58,7 +58,13 @@ func (k *Kit) die() (rolledBack bool) {
 // restart waits as a real one would, so a key made from the clock differs.
 func (k *Kit) restart() {
 	k.t.Helper()
-	time.Sleep(k.cfg.Idempotency.Lease)
+	down := k.cfg.Idempotency.Lease
+	for _, s := range k.cfg.Subscriptions {
+		if s.MaxAge > 0 {
+			down = min(down, s.MaxAge/4) // or the message would be shed, and not run again
+		}
+	}
+	time.Sleep(down)
 	k.crashed = false
 	k.journal.begin()
 	k.launch()

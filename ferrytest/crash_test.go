@@ -92,6 +92,25 @@ func TestTheCheckBlamesAHandlerForNoOtherMessageOrSubscription(t *testing.T) {
 	})
 }
 
+func TestTheCheckCopesWithAShortMaxAgeAndASiblingsOpenBreaker(t *testing.T) {
+	t.Parallel()
+	path := write(t, "broker: memory://\nidempotency: {store: none}\nsubscriptions: {billing: {topics: [orders], max_age: 20s}, "+
+		"mail: {topics: [orders, letters], retry: {attempts: 1}, concurrency: 1, breaker: {failures: 2, cooldown: 1h}}}", "")
+	ferrytest.Run(t, path, func(t *testing.T, kit *ferrytest.Kit) {
+		handle(t, kit, "mail", func(ctx context.Context, m *ferry.Message) error {
+			if m.Topic == "letters" {
+				return errDeclined
+			}
+			return publishTo("receipts")(kit)(ctx, m)
+		})
+		handle(t, kit, "billing", func(ctx context.Context, _ *ferry.Message) error {
+			return kit.Client().Publish(ctx, &ferry.Message{Topic: "charges", ID: idempotency.Key(ctx)})
+		})
+		kit.DeliverAll("mail", &ferry.Message{Topic: "letters"}, &ferry.Message{Topic: "letters"})
+		kit.CheckIdempotent("billing", &ferry.Message{}, nil)
+	})
+}
+
 func TestACrashLosesNoRetryThatWasShownBeforeIt(t *testing.T) {
 	t.Parallel()
 	path := write(t, "broker: memory://\nidempotency: {store: none}\nsubscriptions: {billing: {topics: [orders], retry: {delays: [1h]}}}", "")
@@ -138,7 +157,7 @@ func TestATransactionHasItsEffectOnceAcrossACrashAndARetry(t *testing.T) {
 				return err
 			}
 			if err := idempotency.Complete(ctx, tx); err != nil {
-				return err
+				return errDeclined // the check must not depend on seeing its own error
 			}
 			return tx.Commit()
 		})

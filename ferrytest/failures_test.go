@@ -131,7 +131,7 @@ var mistakes = map[string]mistake{
 		kit.Settle()
 	}},
 
-	"repeats":     {want: "is not idempotent: when message o-1 ran again after a crash, its effect was repeated: 0 at first, 1 after one run and 2 after two", handler: publishTo("receipts"), test: checkWith(receipts)},
+	"repeats":     {want: "is not idempotent: when message o-1 ran again after a crash, its effect was repeated: 0 at first, 1 before the crash and 2 after the restart", handler: publishTo("receipts"), test: checkWith(receipts)},
 	"no-effect":   {want: "left the effect at 0, so the check would prove nothing", test: checkWith(receipts)},
 	"first-fails": {want: "the check needs a message that succeeds", handler: always(fail(errDeclined)), test: checkWith(receipts)},
 	"no-publish": {want: "published nothing, so the check would prove nothing", test: func(t *testing.T, kit *ferrytest.Kit) {

@@ -1,7 +1,6 @@
 package ferrytest
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/ferry/ferry"
@@ -26,7 +25,7 @@ func (k *Kit) CheckIdempotent(subscription string, m *ferry.Message, effect func
 
 	var rolledBack bool
 	c.delivery, rolledBack = k.deliverAndDie(doom{subscription: subscription, beforeCommit: true}, m)
-	c.wantSuccess()
+	c.wantSuccess(rolledBack)
 	once := c.measure()
 	if rolledBack {
 		once = c.commitAndDie(before, once)
@@ -52,7 +51,7 @@ func (k *Kit) CheckIdempotent(subscription string, m *ferry.Message, effect func
 func (k *Kit) pauseAllBut(subscription string) (resume func()) {
 	var paused []string
 	for name, held := range k.journal.handled() {
-		if name != subscription && !held() {
+		if already, _ := held(); name != subscription && !already {
 			_ = k.client.Pause(name) // it has a handler
 			paused = append(paused, name)
 		}
@@ -122,10 +121,10 @@ func (c *check) commitAndDie(before, rolledBack reading) reading {
 
 func (c *check) lastAttempt() Attempt { return c.delivery.Attempts[len(c.delivery.Attempts)-1] }
 
-func (c *check) wantSuccess() {
+func (c *check) wantSuccess(rolledBack bool) {
 	c.t.Helper()
 	switch first := c.lastAttempt(); {
-	case first.Err != nil && !errors.Is(first.Err, errDied):
+	case first.Err != nil && !rolledBack:
 		c.t.Fatalf("ferrytest: the check needs a message that succeeds, but the handler of %s failed: %v", c.subscription, first.Err)
 	case first.Key == "":
 		c.t.Fatalf("ferrytest: message %s has no idempotency key, so nothing could tell its second run from a new message: "+
@@ -147,7 +146,7 @@ const verdict = "ferrytest: the handler of %s is not idempotent: when message %s
 
 func (c *check) failRepeated(before, once, twice reading) {
 	c.t.Helper()
-	c.t.Fatalf(verdict+"its effect was repeated: %d at first, %d after one run and %d after two. "+
+	c.t.Fatalf(verdict+"its effect was repeated: %d at first, %d before the crash and %d after the restart. "+
 		"Pass idempotency.Key(ctx) to what it calls, and write its own rows in the transaction of idempotency.InTx",
 		c.subscription, c.delivery.Message.ID, before.effect, once.effect, twice.effect)
 }

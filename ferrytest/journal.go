@@ -23,7 +23,7 @@ type journal struct {
 	changed chan struct{}
 
 	mu       sync.Mutex
-	held     map[string]func() bool // by subscription, for those that have a handler
+	held     map[string]hold // by subscription, for those that have a handler
 	records  []*record
 	open     []*record // those with no final outcome, and some that have just had one
 	dirty    []*record
@@ -39,6 +39,9 @@ type journal struct {
 	doom     doom
 	unstored map[idempotency.Row]bool
 }
+
+// A hold reports whether a subscription is paused, and whether its breaker is open.
+type hold func() (paused, open bool)
 
 type record struct {
 	Delivery
@@ -62,7 +65,7 @@ type place struct {
 func newJournal(cfg config.Config, b *bubble) *journal {
 	return &journal{
 		cfg: cfg, bubble: b, changed: make(chan struct{}, 1), allowed: math.MaxInt,
-		held: map[string]func() bool{}, unread: map[identity][]*record{}, read: map[place]*record{},
+		held: map[string]hold{}, unread: map[identity][]*record{}, read: map[place]*record{},
 	}
 }
 
@@ -138,7 +141,8 @@ type view struct {
 func (j *journal) view() view {
 	held := map[string]bool{}
 	for name, isHeld := range j.handled() {
-		held[name] = isHeld() // which takes the engine's lock, so not under j.mu
+		paused, open := isHeld() // which takes the engine's lock, so not under j.mu
+		held[name] = paused || open
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -203,7 +207,7 @@ func (j *journal) firstFault() string {
 	return j.fault
 }
 
-func (j *journal) handled() map[string]func() bool {
+func (j *journal) handled() map[string]hold {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return maps.Clone(j.held)

@@ -13,7 +13,7 @@ import (
 
 // The exported methods here are those of the witness in package consumer.
 
-func (j *journal) Handles(subscription string, held func() bool) {
+func (j *journal) Handles(subscription string, held func() (paused, open bool)) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.held[subscription] = held
