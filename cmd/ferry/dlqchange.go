@@ -23,7 +23,8 @@ func (d *dlq) replayCommand() *cobra.Command {
 		Use:   "replay SUBSCRIPTION",
 		Short: "Send dead letters back to their own group, with all their attempts again",
 		Long: `Send dead letters back to their own group. Each keeps its idempotency key, gets all its
-attempts again, and leaves the list once the broker has it. It is safe to stop and run again.`,
+attempts again, and leaves the list once the broker has it. Stopping it loses nothing:
+run it again for the rest.`,
 		Example: `  ferry dlq replay billing --error "connection refused" --dry-run
   ferry dlq replay billing --error "connection refused" --rate 200
   ferry dlq replay billing --all --yes`,
