@@ -49,14 +49,34 @@ func folderContents(t *testing.T) map[string]string {
 	return files
 }
 
+func thisClone() string { return findAbove(thisBuild().near[0], "go.mod") }
+
+// requireAsFerryDoes stands in for `go mod tidy`, which needs more than a build has downloaded.
+func requireAsFerryDoes(t *testing.T) {
+	t.Helper()
+	read := func(dir, name string) string {
+		text, err := os.ReadFile(filepath.Join(dir, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(text)
+	}
+	_, required, _ := strings.Cut(read(thisClone(), "go.mod"), "\nrequire ")
+	goMod := read(".", "go.mod") + "\nrequire " + required
+	for name, text := range map[string]string{"go.mod": goMod, "go.sum": read(thisClone(), "go.sum")} {
+		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 // goTool runs go offline, with this test's own flags, under which its packages are cached already.
 func goTool(t *testing.T, verb string, args ...string) {
 	t.Helper()
-	flags := []string{verb, "-mod=mod", "-buildvcs=false"}
+	flags := []string{verb, "-mod=readonly", "-buildvcs=false"}
 	info, _ := debug.ReadBuildInfo()
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		clone := findAbove(thisBuild().near[0], "go.mod")
-		out, err := exec.CommandContext(t.Context(), filepath.Join(clone, "scripts", "race-flags")).Output()
+		out, err := exec.CommandContext(t.Context(), filepath.Join(thisClone(), "scripts", "race-flags")).Output()
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -85,6 +105,7 @@ func TestInitWritesAServiceThatPassesItsTestsAndDoesWhatIsPrinted(t *testing.T) 
 			t.Errorf("%s is not formatted", name)
 		}
 	}
+	requireAsFerryDoes(t)
 	goTool(t, "vet", ".")
 	goTool(t, "test", "-vet=off", "-ldflags=-s -w", "-timeout=1m", ".")
 	goTool(t, "build", "-ldflags=-s -w", "-o", "shop", ".")
