@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"testing"
@@ -38,9 +39,12 @@ func (g *stoppedGroup) coordinator() *coordinator {
 	return &coordinator{cluster: g.b.cluster, group: g.group}
 }
 
+// moveTo persists, since a new cluster has no coordinator until one is asked for.
 func (g *stoppedGroup) moveTo(c checkpoint) {
-	_, err := g.coordinator().store(g.t.Context(), identity{generation: noGeneration}, map[partition]commit{{g.topic, 0}: c.encode(g.id, maxMetadata)})
-	must(g.t, err)
+	must(g.t, persist(within(g.t, generous), func(ctx context.Context) error {
+		_, err := g.coordinator().store(ctx, identity{generation: noGeneration}, map[partition]commit{{g.topic, 0}: c.encode(g.id, maxMetadata)})
+		return err
+	}))
 }
 
 func (g *stoppedGroup) wantAt(position int64, finished ...span) {
