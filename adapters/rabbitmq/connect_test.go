@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"bytes"
+	"crypto/x509"
 	"encoding/binary"
 	"io"
 	"log/slog"
@@ -70,6 +71,8 @@ func clientTLS(certs string) config.TLS {
 func TestTLSChecksTheServerAndCarriesMessages(t *testing.T) {
 	r := shared(t)
 	r.cfg.Broker = testenv.Get(t, "FERRY_TEST_RABBITMQ_TLS")
+	// Or they are read during the first handshake, which on a starved machine can outlast its timeout.
+	must(x509.SystemCertPool())
 	mentions(t, r.broker().Provision(r.ctx()), "TLS", "certificate")
 
 	mutual := clientTLS(testenv.Get(t, "FERRY_TEST_CERTS"))
