@@ -15,6 +15,13 @@ moto_port=$((base + 21))
 
 sqs_install() { need go; }
 
+elasticmq_install() { from_maven "$elasticmq_home" "org.elasticmq:elasticmq-server_2.13:$elasticmq_version"; }
+
+moto_install() { from_conda "$moto_home" "moto=$moto_version" python=3.12; }
+
+# sqs_build_proxy FILE
+sqs_build_proxy() { quietly go build -C "$root" -buildvcs=false -o "$1" ./internal/sqsproxy/cmd; }
+
 sqs_configure() {
 	cat >"$sqs_data/elasticmq.conf" <<CONFIG
 include classpath("application.conf")
@@ -30,7 +37,7 @@ CONFIG
 sqs_start() {
 	local plain fanout status=0
 	if ! running sqs/elasticmq-proxy || ! running sqs/moto-proxy; then
-		quietly go build -C "$root" -buildvcs=false -o "$sqs_data/sqsproxy" ./internal/sqsproxy/cmd
+		sqs_build_proxy "$sqs_data/sqsproxy"
 	fi
 	elasticmq_start &
 	plain=$!
@@ -42,14 +49,14 @@ sqs_start() {
 }
 
 elasticmq_start() {
-	from_maven "$elasticmq_home" "org.elasticmq:elasticmq-server_2.13:$elasticmq_version"
+	elasticmq_install
 	spawn sqs/elasticmq "$elasticmq_port" java "${java_flags[@]}" -Xmx768m "-Dconfig.file=$sqs_data/elasticmq.conf" \
 		-cp "$elasticmq_home/lib/*" org.elasticmq.server.Main
 	sqs_front elasticmq "$elasticmq_port" "$sqs_port"
 }
 
 moto_start() {
-	from_conda "$moto_home" "moto=$moto_version" python=3.12
+	moto_install
 	spawn sqs/moto "$moto_port" env -i AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_EC2_METADATA_DISABLED=true \
 		"$moto_home/bin/python" "$parts/moto_main.py" -H 127.0.0.1 -p "$moto_port"
 	sqs_front moto "$moto_port" "$sqs_fanout_port"
