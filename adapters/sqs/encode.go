@@ -42,6 +42,12 @@ type parcel struct {
 // encode makes a parcel for a queue or topic whose messages have that limit.
 func encode(o *adapters.Outgoing, to *place, limit int) (parcel, error) {
 	m := &o.Message
+	if o.Route == adapters.ToTopic {
+		limit = max(limit-wire.Headroom, 0)
+	}
+	if len(m.Body) > limit { // encoding never shrinks it, and would copy it twice
+		return parcel{}, fmt.Errorf("%w: its body alone takes %d bytes, and %d fit", adapters.ErrTooLarge, len(m.Body), limit)
+	}
 	var p parcel
 	if o.Bare && o.Route == adapters.ToDeadLetters {
 		p = bare(m, limit)
@@ -51,7 +57,6 @@ func encode(o *adapters.Outgoing, to *place, limit int) (parcel, error) {
 	size := p.size
 	switch o.Route {
 	case adapters.ToTopic:
-		limit = max(limit-wire.Headroom, 0)
 		if size > limit/maxGrowth {
 			// On a copy the state takes an attribute, and the headers that it
 			// displaces may grow as they are packed.
