@@ -21,7 +21,8 @@ import (
 const (
 	browseBytes = 16 << 20 // in a page, and again read ahead of it
 	maxPage     = 2048
-	browseWait  = 10 * time.Second // for another reader to leave, or a letter to come
+	browseWait  = 10 * time.Second // for another reader to leave
+	letterWait  = 30 * time.Second // for the next letter, which may be large and the server busy
 )
 
 var errStopped = errors.New("the caller stopped")
@@ -280,10 +281,10 @@ type portion struct {
 }
 
 func (p *portion) read(ctx context.Context) error {
-	timer := time.NewTimer(browseWait)
+	timer := time.NewTimer(letterWait)
 	defer timer.Stop()
 	for bytes := 0; p.unread > 0 && bytes < browseBytes; p.unread-- {
-		timer.Reset(browseWait)
+		timer.Reset(letterWait)
 		select {
 		case raw, ok := <-p.page:
 			if !ok {
@@ -297,7 +298,7 @@ func (p *portion) read(ctx context.Context) error {
 			}
 			p.letters, p.tags = append(p.letters, d), append(p.tags, raw.DeliveryTag)
 		case <-timer.C:
-			return fmt.Errorf("%w: the letters stopped coming: another client may have taken them", adapters.ErrPartial)
+			return fmt.Errorf("%w: no letter came for %v: another client took them, or the server is overloaded: try again", adapters.ErrPartial, letterWait)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
