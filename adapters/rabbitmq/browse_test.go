@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"net"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ferry/ferry/adapters"
 )
@@ -96,4 +99,23 @@ func TestAListingThatIsCutOffSaysThatItIsPartial(t *testing.T) {
 	}
 	mentions(t, last, r.queue+".dlq", adapters.ErrPartial.Error())
 	r.awaitReady(r.queue+".dlq", 2)
+}
+
+func TestAListingWaitsForEachSlowLetterButNotForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const slow, letters = 20 * time.Second, 3
+		page := make(chan amqp.Delivery, letters)
+		go func() {
+			for range letters {
+				time.Sleep(slow)
+				page <- amqp.Delivery{}
+			}
+		}()
+		p := portion{listing: &listing{room: semaphore.NewWeighted(browseBytes), page: page, unread: letters + 1}}
+		start := time.Now()
+		mentions(t, p.read(t.Context()), adapters.ErrPartial.Error(), "no letter came for 30s")
+		if took, want := time.Since(start), letters*slow+30*time.Second; len(p.letters) != letters || took != want {
+			t.Errorf("it gave up with %d letters after %v, want %d after %v", len(p.letters), took, letters, want)
+		}
+	})
 }
